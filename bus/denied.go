@@ -1,0 +1,72 @@
+package bus
+
+import (
+	"context"
+	"errors"
+	"strconv"
+	"strings"
+	"time"
+
+	"github.com/nats-io/nats.go"
+)
+
+// deniedPoll is how often a waiting call looks for a refusal.
+const deniedPoll = 100 * time.Millisecond
+
+// Guard returns a context that ends, with an ErrDenied as its [context.Cause],
+// once NATS refuses a publish or a subscription to one of the subjects. NATS
+// gives no answer to a refused request, which would otherwise be a bare
+// time-out. Call stop when the wait is over.
+func (b *Bus) Guard(ctx context.Context, subjects ...string) (guarded context.Context, stop func()) {
+	ctx, cancel := context.WithCancelCause(ctx)
+	before := b.nc.LastError()
+	var look func()
+	look = func() {
+		if err := b.denied(before, subjects...); err != nil {
+			cancel(err)
+		} else if ctx.Err() == nil {
+			time.AfterFunc(deniedPoll, look)
+		}
+	}
+	first := time.AfterFunc(deniedPoll, look)
+	return ctx, func() {
+		first.Stop()
+		cancel(nil)
+	}
+}
+
+// denied reports a refusal of one of the subjects that came after before. The
+// connection's last error is the only place that shows one without taking over
+// the caller's error handler.
+func (b *Bus) denied(before error, subjects ...string) error {
+	last := b.nc.LastError()
+	if !errors.Is(last, nats.ErrPermissionViolation) {
+		return nil
+	}
+	text := last.Error()
+	action := "publish"
+	if strings.Contains(text, "for Subscription") {
+		action = "subscribe"
+		// The inbox for all answers is refused once, perhaps long ago.
+		prefix := nats.InboxPrefix
+		if b.nc.Opts.InboxPrefix != "" {
+			prefix = b.nc.Opts.InboxPrefix + "."
+		}
+		if strings.Contains(text, `"`+prefix) {
+			return deniedError(action, prefix+">")
+		}
+	}
+	if errors.Is(last, before) {
+		return nil
+	}
+	for _, subject := range subjects {
+		if strings.Contains(text, strconv.Quote(subject)) {
+			return deniedError(action, subject)
+		}
+	}
+	return nil
+}
+
+func deniedError(action, subject string) error {
+	return Errorf(ErrDenied, "this NATS user may not %s to %q: grant that permission", action, subject)
+}
