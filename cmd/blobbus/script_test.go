@@ -1,0 +1,272 @@
+package main
+
+import (
+	"errors"
+	"flag"
+	"fmt"
+	"io"
+	"math/rand/v2"
+	"net"
+	"net/http"
+	"os"
+	"os/exec"
+	"regexp"
+	"strconv"
+	"strings"
+	"syscall"
+	"testing"
+	"time"
+
+	"github.com/rogpeppe/go-internal/testscript"
+
+	"github.com/blobbus/blobbus/cmd/blobbus/internal/settings"
+)
+
+var update = flag.Bool("update", false, "rewrite the golden files")
+
+// patience is how long a transcript waits for something that should happen.
+const patience = 90 * time.Second
+
+func TestMain(m *testing.M) {
+	testscript.Main(m, map[string]func(){"blobbus": main})
+}
+
+// TestScript runs the transcripts in testdata/script against real processes.
+// The functions below add to testscript's own commands.
+func TestScript(t *testing.T) {
+	t.Parallel()
+	testscript.Run(t, testscript.Params{
+		Dir:                 "testdata/script",
+		RequireExplicitExec: true,
+		UpdateScripts:       *update,
+		Setup: func(env *testscript.Env) error {
+			env.Setenv("HOME", env.WorkDir)
+			env.Setenv("GORACE", "atexit_sleep_ms=0")
+			env.Values[processesKey{}] = map[string]*process{}
+			return nil
+		},
+		Cmds: map[string]func(*testscript.TestScript, bool, []string){
+			"await":      scriptAwait,
+			"capture":    scriptCapture,
+			"eventually": scriptEventually,
+			"exits":      scriptExits,
+			"freeport":   scriptFreePort,
+			"http":       scriptHTTP,
+			"random":     scriptRandom,
+			"reap":       scriptReap,
+			"serve":      scriptServe,
+			"signal":     scriptSignal,
+			"start":      scriptStart,
+		},
+	})
+}
+
+type processesKey struct{}
+
+type process struct {
+	cmd  *exec.Cmd
+	done chan struct{}
+}
+
+func processes(ts *testscript.TestScript) map[string]*process {
+	return ts.Value(processesKey{}).(map[string]*process)
+}
+
+func needArgs(ts *testscript.TestScript, args []string, n int, usage string) {
+	if len(args) < n {
+		ts.Fatalf("usage: %s", usage)
+	}
+}
+
+// poll waits until done says so.
+func poll(ts *testscript.TestScript, what string, done func() bool) {
+	for deadline := time.Now().Add(patience); !done(); time.Sleep(25 * time.Millisecond) {
+		if time.Now().After(deadline) {
+			ts.Fatalf("gave up waiting for %s", what)
+		}
+	}
+}
+
+// start NAME ARGS... runs blobbus in the background, with its output in the
+// files NAME.out and NAME.err. It is killed when the transcript ends.
+func scriptStart(ts *testscript.TestScript, _ bool, args []string) {
+	needArgs(ts, args, 2, "start NAME ARGS...")
+	name := args[0]
+	// Only a child can list the transcript's environment.
+	ts.Check(ts.Exec("env", "-0"))
+	cmd := exec.Command("blobbus", args[1:]...)
+	cmd.Env = strings.Split(strings.TrimSuffix(ts.ReadFile("stdout"), "\x00"), "\x00")
+	cmd.Dir = ts.MkAbs(".")
+	for suffix, stream := range map[string]*io.Writer{".out": &cmd.Stdout, ".err": &cmd.Stderr} {
+		f, err := os.Create(ts.MkAbs(name + suffix))
+		ts.Check(err)
+		defer f.Close()
+		*stream = f
+	}
+	ts.Check(cmd.Start())
+	p := &process{cmd, make(chan struct{})}
+	go func() {
+		_ = cmd.Wait()
+		close(p.done)
+	}()
+	processes(ts)[name] = p
+	ts.Defer(func() {
+		_ = cmd.Process.Kill()
+		<-p.done
+	})
+}
+
+// serve [FLAGS...] starts the process "serve" on free ports, waits until it is
+// ready, and sets NATS_URL and HTTP_URL. Run again, it reuses data and port.
+func scriptServe(ts *testscript.TestScript, _ bool, args []string) {
+	listen := "127.0.0.1:0"
+	if _, address, ok := strings.Cut(ts.Getenv("NATS_URL"), "://"); ok {
+		listen = address
+	}
+	ts.Setenv("NATS_URL", "")
+	scriptStart(ts, false, append([]string{"serve", "serve", "--data", "data", "--listen", listen,
+		"--http", "127.0.0.1:0", "--sweep-interval", "50ms", "--grace", "100ms"}, args...))
+	scriptAwait(ts, false, []string{"serve.err", `msg=ready .*nats=(\S+) .*http=(\S+)`, "NATS_URL", "HTTP_URL"})
+}
+
+// signal NAME INT|TERM|KILL signals a started process.
+func scriptSignal(ts *testscript.TestScript, _ bool, args []string) {
+	needArgs(ts, args, 2, "signal NAME INT|TERM|KILL")
+	signals := map[string]os.Signal{"INT": os.Interrupt, "TERM": syscall.SIGTERM, "KILL": os.Kill}
+	ts.Check(processes(ts)[args[0]].cmd.Process.Signal(signals[args[1]]))
+}
+
+// [!] reap NAME waits for a started process to succeed, or with ! to fail.
+func scriptReap(ts *testscript.TestScript, neg bool, args []string) {
+	needArgs(ts, args, 1, "reap NAME")
+	p := processes(ts)[args[0]]
+	select {
+	case <-p.done:
+	case <-time.After(patience):
+		ts.Fatalf("%s still runs:\n%s", args[0], ts.ReadFile(args[0]+".err"))
+	}
+	if p.cmd.ProcessState.Success() == neg {
+		ts.Fatalf("%s ended with %s:\n%s", args[0], p.cmd.ProcessState, ts.ReadFile(args[0]+".err"))
+	}
+}
+
+// await FILE REGEXP [VAR...] waits until FILE matches, then acts as capture.
+func scriptAwait(ts *testscript.TestScript, _ bool, args []string) {
+	needArgs(ts, args, 2, "await FILE REGEXP [VAR...]")
+	re := regexp.MustCompile("(?m)" + args[1])
+	writer := processes(ts)[strings.TrimSuffix(strings.TrimSuffix(args[0], ".err"), ".out")]
+	for deadline := time.Now().Add(patience); time.Now().Before(deadline); time.Sleep(10 * time.Millisecond) {
+		if data, _ := os.ReadFile(ts.MkAbs(args[0])); re.Match(data) || writer.ended() {
+			break
+		}
+	}
+	scriptCapture(ts, false, args)
+}
+
+func (p *process) ended() bool {
+	if p == nil {
+		return false
+	}
+	select {
+	case <-p.done:
+		return true
+	default:
+		return false
+	}
+}
+
+// capture FILE REGEXP VAR... sets variables to the groups of a match in FILE,
+// which may be stdout or stderr.
+func scriptCapture(ts *testscript.TestScript, _ bool, args []string) {
+	needArgs(ts, args, 2, "capture FILE REGEXP VAR...")
+	text := ts.ReadFile(args[0])
+	match := regexp.MustCompile("(?m)" + args[1]).FindStringSubmatch(text)
+	if match == nil {
+		ts.Fatalf("no match for %#q in %s:\n%s", args[1], args[0], text)
+	}
+	for i, name := range args[2:] {
+		ts.Setenv(name, match[i+1])
+	}
+}
+
+// [!] eventually REGEXP PROGRAM ARGS... repeats a program until it succeeds and
+// its stdout matches, or with ! does not match.
+func scriptEventually(ts *testscript.TestScript, neg bool, args []string) {
+	needArgs(ts, args, 2, "eventually REGEXP PROGRAM ARGS...")
+	re := regexp.MustCompile("(?m)" + args[0])
+	poll(ts, fmt.Sprintf("%#q from %v", args[0], args[1:]), func() bool {
+		return ts.Exec(args[1], args[2:]...) == nil && re.MatchString(ts.ReadFile("stdout")) != neg
+	})
+}
+
+// exits CODE PROGRAM ARGS... is exec for a program that must end with CODE.
+func scriptExits(ts *testscript.TestScript, _ bool, args []string) {
+	needArgs(ts, args, 2, "exits CODE PROGRAM ARGS...")
+	code := 0
+	err := ts.Exec(args[1], args[2:]...)
+	if exit, ok := errors.AsType[*exec.ExitError](err); ok {
+		code = exit.ExitCode()
+	} else {
+		ts.Check(err)
+	}
+	if strconv.Itoa(code) != args[0] {
+		ts.Fatalf("exit code %d, want %s", code, args[0])
+	}
+}
+
+// freeport VAR... sets each variable to a loopback HOST:PORT that nothing
+// listens on. The ports lie below the range that the kernel hands out itself.
+func scriptFreePort(ts *testscript.TestScript, _ bool, args []string) {
+	for _, name := range args {
+		poll(ts, "a free port", func() bool {
+			l, err := net.Listen("tcp", fmt.Sprint("127.0.0.1:", 12000+rand.IntN(20000)))
+			if err == nil {
+				ts.Setenv(name, l.Addr().String())
+				l.Close()
+			}
+			return err == nil
+		})
+	}
+}
+
+// http STATUS URL [HEADER VALUE]... repeats a GET until it is answered with
+// STATUS, and leaves the body in stdout.
+func scriptHTTP(ts *testscript.TestScript, _ bool, args []string) {
+	needArgs(ts, args, 2, "http STATUS URL [HEADER VALUE]...")
+	req, err := http.NewRequest(http.MethodGet, args[1], nil)
+	ts.Check(err)
+	req.Close = true
+	for i := 2; i+1 < len(args); i += 2 {
+		req.Header.Set(args[i], args[i+1])
+	}
+	req.Host = req.Header.Get("Host")
+	poll(ts, args[0]+" from "+args[1], func() bool {
+		resp, err := httpClient(ts).Do(req)
+		if err != nil {
+			return false
+		}
+		defer resp.Body.Close()
+		if strconv.Itoa(resp.StatusCode) != args[0] {
+			return false
+		}
+		_, err = io.Copy(ts.Stdout(), resp.Body)
+		ts.Check(err)
+		return true
+	})
+}
+
+func httpClient(*testscript.TestScript) *http.Client {
+	return &http.Client{Timeout: patience}
+}
+
+// random FILE SIZE writes bytes that do not compress and depend on FILE's name.
+func scriptRandom(ts *testscript.TestScript, _ bool, args []string) {
+	needArgs(ts, args, 2, "random FILE SIZE")
+	size, err := settings.ParseSize(args[1])
+	ts.Check(err)
+	var seed [32]byte
+	copy(seed[:], args[0])
+	data := make([]byte, size)
+	_, _ = rand.NewChaCha8(seed).Read(data)
+	ts.Check(os.WriteFile(ts.MkAbs(args[0]), data, 0o644))
+}
