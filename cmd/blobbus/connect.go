@@ -65,8 +65,8 @@ func (c connection) options() ([]nats.Option, error) {
 	var options []nats.Option
 	if c.Password != "" {
 		options = append(options, nats.UserInfo(c.User, c.Password))
-	} else if token := cmp.Or(c.Token, c.User); token != "" {
-		options = append(options, nats.Token(token))
+	} else if c.token() != "" {
+		options = append(options, nats.Token(c.token()))
 	}
 	if c.Creds != "" {
 		options = append(options, nats.UserCredentials(c.Creds))
@@ -92,6 +92,9 @@ func (c connection) options() ([]nats.Option, error) {
 	}
 	return options, nil
 }
+
+// token follows the NATS CLI, where a user without a password is a token.
+func (c connection) token() string { return cmp.Or(c.Token, c.User) }
 
 // hideSecret guards against a seed or key that was given in place of its file.
 func hideSecret(path string) string {
@@ -158,6 +161,13 @@ func (a *app) disconnect() {
 	a.nc = nil
 }
 
+// A noNATSError holds the URLs at which nothing answered.
+type noNATSError string
+
+func (e noNATSError) Error() string {
+	return fmt.Sprintf("no NATS server answers at %s: start one with \"blobbus serve\", or name yours with --server", string(e))
+}
+
 func explainConnect(urls string, err error) error {
 	shown := redactURLs(urls)
 	_, refused := errors.AsType[*net.OpError](err)
@@ -167,7 +177,7 @@ func explainConnect(urls string, err error) error {
 	case strings.Contains(err.Error(), "tls:") || strings.Contains(err.Error(), "x509:"):
 		return fmt.Errorf("TLS with NATS at %s failed: %w: check --tlsca, --tlscert and --tlskey", shown, err)
 	case errors.Is(err, nats.ErrNoServers) || refused:
-		return fmt.Errorf("no NATS server answers at %s: start one with \"blobbus serve\", or name yours with --server", shown)
+		return noNATSError(shown)
 	case shown != urls && strings.HasPrefix(err.Error(), "parse "):
 		// The parser's error would quote the password.
 		return usagef("--server %s is not a URL: percent-encode its password, or use --password", shown)

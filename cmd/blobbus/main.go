@@ -23,6 +23,8 @@ func main() {
 	ctx, stop := signal.NotifyContext(context.Background(), os.Interrupt, syscall.SIGTERM)
 	// The first signal asks for a clean stop; a second one ends the process.
 	context.AfterFunc(ctx, stop)
+	// A closed pipe becomes a failed write, so that holds are still released.
+	signal.Notify(make(chan os.Signal, 1), syscall.SIGPIPE)
 	a := &app{stdin: os.Stdin, stdout: os.Stdout, stderr: os.Stderr}
 	os.Exit(a.run(ctx, os.Args[1:]))
 }
@@ -46,6 +48,9 @@ func (a *app) run(ctx context.Context, args []string) int {
 		return 0
 	}
 
+	if closed, ok := errors.AsType[*os.PathError](err); ok && closed.Path == os.Stdout.Name() && errors.Is(closed, syscall.EPIPE) {
+		return exitFailure // The reader has what it wanted, as with "| head".
+	}
 	message := oneLine(err.Error())
 	if ctx.Err() != nil && errors.Is(err, context.Canceled) {
 		message = "interrupted"

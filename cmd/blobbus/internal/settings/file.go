@@ -47,7 +47,9 @@ func readFile(path string) (map[string]entry, error) {
 	for documents := yaml.NewDecoder(bytes.NewReader(data)); ; {
 		var document yaml.Node
 		if err := documents.Decode(&document); errors.Is(err, io.EOF) {
-			return entries, nil
+			return entries, checkRetention(path, entries)
+		} else if err != nil && strings.Contains(err.Error(), "unknown anchor") { // which quotes what may be a password
+			return nil, fmt.Errorf("%s: a value starts with *: put it in quotes", path)
 		} else if err != nil {
 			return nil, fmt.Errorf("%s is not valid YAML: %s", path, strings.TrimPrefix(err.Error(), "yaml: "))
 		}
@@ -57,6 +59,15 @@ func readFile(path string) (map[string]entry, error) {
 			}
 		}
 	}
+}
+
+// checkRetention refuses the retention under both its names.
+func checkRetention(path string, entries map[string]entry) error {
+	flink := entries["serve.retention"]
+	if _, both := entries["retention"]; both && strings.EqualFold(flink.key, flinkRetention) {
+		return fmt.Errorf("%s: line %d: %s and retention are one setting: keep one", path, flink.line, flink.key)
+	}
+	return nil
 }
 
 func flatten(entries map[string]entry, prefix string, mapping *yaml.Node, depth int) error {
@@ -82,6 +93,9 @@ func flatten(entries map[string]entry, prefix string, mapping *yaml.Node, depth 
 			}
 			if item.Kind != yaml.ScalarNode {
 				return fmt.Errorf("line %d: %s takes a value or a list of values", e.line, e.key)
+			}
+			if item.Value == "" && (item.Anchor != "" || item.Style&yaml.TaggedStyle != 0) {
+				return fmt.Errorf("line %d: the value of %s starts with ! or &: put it in quotes", e.line, e.key)
 			}
 			if item.Tag != "!!null" {
 				e.values = append(e.values, item.Value)

@@ -13,12 +13,20 @@ import (
 // ConfigFlag is the flag that names the config file.
 const ConfigFlag = "config"
 
-const envAnnotation = "settings-env"
+const (
+	envAnnotation    = "settings-env"
+	secondAnnotation = "settings-from-second-variable"
+)
 
 // AlsoFromEnv gives a flag a second environment variable, which ranks below
 // its own.
 func AlsoFromEnv(flags *pflag.FlagSet, name, variable string) {
 	_ = flags.SetAnnotation(name, envAnnotation, []string{variable}) // fails only for an unknown flag
+}
+
+// FromSecondVariable reports whether f got its value through [AlsoFromEnv].
+func FromSecondVariable(f *pflag.Flag) bool {
+	return f.Annotations[secondAnnotation] != nil
 }
 
 // Variables returns the environment variables that set f, strongest first.
@@ -31,10 +39,13 @@ func Variables(f *pflag.Flag) []string {
 // environment, and failing that from the config file.
 func Apply(cmd *cobra.Command, lookupEnv func(string) (string, bool)) error {
 	for _, f := range unset(cmd) {
-		for _, variable := range Variables(f) {
+		for i, variable := range Variables(f) {
 			if text, _ := lookupEnv(variable); text != "" {
 				if err := set(f, text); err != nil {
 					return fmt.Errorf("%s: %w", variable, err)
+				}
+				if i > 0 {
+					f.Annotations[secondAnnotation] = []string{variable}
 				}
 				break
 			}
