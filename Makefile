@@ -1,0 +1,63 @@
+GOLANGCI_LINT_VERSION := v2.15.0
+GOLANGCI_LINT := bin/golangci-lint-$(GOLANGCI_LINT_VERSION)/golangci-lint
+CONSOLE := cmd/blobbus/internal/console
+BROWSERS := chromium chromium-browser google-chrome google-chrome-stable
+PLATFORMS := linux/amd64 linux/arm64 darwin/amd64 darwin/arm64 windows/amd64
+VERSION ?= $(shell git describe --tags --always --dirty 2>/dev/null)
+BUILD := CGO_ENABLED=0 go build -ldflags '-s -w -X main.version=$(VERSION)'
+
+.PHONY: help demo run build test lint bench chaos dist clean
+
+help: ## List the targets
+	@awk -F ':.*## ' '/^[a-z]+:.*## / { printf "  make %-6s %s\n", $$1, $$2 }' $(MAKEFILE_LIST)
+
+demo: ## Send a large file through a service and back; FILE= picks the file
+	@go run ./e2e/demo $${FILE:+"$$FILE"}
+
+run: build ## Start a server and two workers with live logs; ARGS= go to serve
+	@go build -o bin/playground ./e2e/playground
+	@exec bin/playground bin/blobbus $(ARGS)
+
+build: ## Build bin/blobbus
+	$(BUILD) -o bin/ ./cmd/blobbus
+
+test: ## Run every test with the race detector; ARGS= go to go test
+	@go test -race -timeout 20m ./... $(ARGS); status=$$?; \
+	for browser in $(BROWSERS); do command -v $$browser >/dev/null && exit $$status; done; \
+	[ -n "$$BLOBBUS_REQUIRE_BROWSER" ] || echo "The browser tests were skipped: there is no Chromium on PATH."; \
+	exit $$status
+
+lint: $(GOLANGCI_LINT) $(CONSOLE)/node_modules ## Run go vet, golangci-lint and the console's type check
+	go vet ./...
+	$(GOLANGCI_LINT) run
+	cd $(CONSOLE) && npm run --silent check
+
+$(GOLANGCI_LINT):
+	GOBIN="$(CURDIR)/$(@D)" go install github.com/golangci/golangci-lint/v2/cmd/golangci-lint@$(GOLANGCI_LINT_VERSION)
+
+$(CONSOLE)/node_modules: $(CONSOLE)/package-lock.json
+	@command -v npm >/dev/null || { echo "The console's type check needs Node.js and npm." >&2; exit 1; }
+	cd $(CONSOLE) && npm ci --no-audit --no-fund
+	@touch $@
+
+bench: ## Measure against the stock clients; ARGS=-quick for a small run
+	@programs=$$(go list -f '{{if eq .Name "main"}}{{.ImportPath}}{{end}}' ./e2e/bench/...) || exit; \
+	status=0; for program in $$programs; do \
+		printf '\n## %s\n\n' "$${program##*/}"; go run $$program $(ARGS) || status=1; \
+	done; exit $$status
+
+chaos: ## Break a cluster under load and check the invariants; ARGS=-h lists the settings
+	go run ./e2e/chaos $(ARGS)
+
+dist: ## Build static binaries for each platform, with checksums, in dist/
+	rm -rf dist
+	@set -e; for platform in $(PLATFORMS); do \
+		export GOOS=$${platform%/*} GOARCH=$${platform#*/}; \
+		file=dist/blobbus-$$GOOS-$$GOARCH$$(go env GOEXE); echo $$file; \
+		$(BUILD) -trimpath -o $$file ./cmd/blobbus; \
+	done
+	@cp LICENSE dist/
+	@cd dist && if command -v sha256sum >/dev/null; then sha256sum blobbus-*; else shasum -a 256 blobbus-*; fi > SHA256SUMS
+
+clean: ## Remove what the other targets built
+	rm -rf bin dist $(CONSOLE)/node_modules
