@@ -1,0 +1,99 @@
+package blobtest
+
+import (
+	"cmp"
+	"context"
+	"fmt"
+	"strings"
+	"time"
+
+	"github.com/nats-io/nats.go/jetstream"
+
+	"github.com/blobbus/blobbus/bus"
+	"github.com/blobbus/blobbus/objectstore"
+	"github.com/blobbus/blobbus/objectstore/internal/chunk"
+	"github.com/blobbus/blobbus/objectstore/internal/ledger"
+	"github.com/blobbus/blobbus/objectstore/internal/wire"
+)
+
+// WaitEmpty waits until the ledger and the buckets hold nothing, and otherwise
+// fails the test and says what is left. It needs the BlobServer to be running.
+func (in *Installation) WaitEmpty() {
+	in.t.Helper()
+	in.waitClean(true)
+}
+
+func (in *Installation) waitClean(empty bool) {
+	in.t.Helper()
+	ctx, cancel := context.WithTimeout(context.Background(), patience/2)
+	defer cancel()
+	var found error
+	for ctx.Err() == nil {
+		err := in.leftover(ctx, empty)
+		if err == nil {
+			return
+		}
+		if ctx.Err() == nil || found == nil {
+			found = err
+		}
+		time.Sleep(10 * time.Millisecond)
+	}
+	in.must(found)
+}
+
+// leftover reads the streams themselves, and names something in them that no
+// blob accounts for, or with empty, anything at all.
+func (in *Installation) leftover(ctx context.Context, empty bool) error {
+	namespace := cmp.Or(in.options.server.Namespace, bus.DefaultNamespace)
+	blobs, err := objectstore.New(in.serverConn, objectstore.WithNamespace(namespace))
+	if err != nil {
+		return err
+	}
+	owned := map[string]bool{}
+	for info, err := range blobs.List(ctx) {
+		if err != nil {
+			return err
+		}
+		if empty {
+			return fmt.Errorf("blob %s is still stored, with holds %+v", info.Key, info.Holds)
+		}
+		for _, c := range info.Copies {
+			owned[chunk.Subject(c.Bucket, c.Upload)], owned[chunk.MetaSubject(c.Bucket, info.Key)] = true, true
+		}
+	}
+
+	js, err := jetstream.New(in.serverConn)
+	if domain := in.options.server.Domain; domain != "" {
+		js, err = jetstream.NewWithDomain(in.serverConn, domain)
+	}
+	if err != nil {
+		return err
+	}
+	names := js.StreamNames(ctx)
+	for name := range names.Name() {
+		isBucket := wire.IsBucket(namespace, strings.TrimPrefix(name, chunk.StreamName("")))
+		if err == nil && (isBucket || empty && name == ledger.Stream(namespace)) {
+			err = unowned(ctx, js, name, func(subject string) bool { return owned[subject] || strings.HasSuffix(subject, "."+ledger.KeeperKey) })
+		}
+	}
+	return cmp.Or(err, names.Err())
+}
+
+func unowned(ctx context.Context, js jetstream.JetStream, name string, owned func(subject string) bool) error {
+	ctx, cancel := context.WithTimeout(ctx, 5*time.Second)
+	defer cancel()
+	stream, err := js.Stream(ctx, name)
+	if err != nil {
+		return fmt.Errorf("stream %s: %w", name, err)
+	}
+	info, err := stream.Info(ctx, jetstream.WithSubjectFilter(">"))
+	if err != nil {
+		return fmt.Errorf("stream %s: %w", name, err)
+	}
+	for subject, n := range info.State.Subjects {
+		if !owned(subject) {
+			return fmt.Errorf("leak: %d messages on %s belong to no blob", n, subject)
+		}
+	}
+	return nil
+}

@@ -1,0 +1,130 @@
+package objectstore
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"time"
+
+	"github.com/blobbus/blobbus/bus"
+	"github.com/blobbus/blobbus/objectstore/internal/jsapi"
+	"github.com/blobbus/blobbus/objectstore/internal/wire"
+)
+
+const (
+	// firstRepeat is when an unanswered call is sent again, in case its
+	// BlobServer has died. It is longer than a live one ever waits to answer.
+	firstRepeat = time.Second
+	maxRepeat   = 4 * time.Second
+)
+
+// call makes a call to any BlobServer, and repeats it while that may help.
+func call[Resp any](ctx context.Context, c *Client, op string, req any) (Resp, error) {
+	return callServer[Resp](ctx, c, op, "", req)
+}
+
+// poll makes a call that can take long, until it is no longer pending.
+func poll[Resp interface{ Waiting() wire.Wait }](ctx context.Context, c *Client, op string, req any) (Resp, error) {
+	for server := ""; ; {
+		resp, err := callServer[Resp](ctx, c, op, server, req)
+		if err != nil || !resp.Waiting().Pending {
+			return resp, err
+		}
+		server = resp.Waiting().Server
+	}
+}
+
+// callServer tries one BlobServer first, if it is named, and then any. Every
+// try stays open until one is answered: on a slow link the first may still be.
+func callServer[Resp any](ctx context.Context, c *Client, op, server string, req any) (resp Resp, err error) {
+	type answer struct {
+		resp   Resp
+		err    error
+		direct bool
+	}
+	tries, cancel := context.WithTimeout(ctx, jsapi.Patience)
+	defer cancel()
+	answers := make(chan answer)
+	try := func() {
+		subject, direct := c.bus.Subject("call", op), wire.IsID(server)
+		if direct {
+			subject, server = subject+"."+server, ""
+		}
+		go func() {
+			resp, err := bus.Call[Resp](tries, c.bus, subject, req)
+			select {
+			case answers <- answer{resp, err, direct}:
+			case <-tries.Done():
+			}
+		}()
+	}
+
+	silence, pause := firstRepeat, 5*time.Millisecond
+	again := time.NewTimer(silence)
+	defer again.Stop()
+	var failure error
+	for try(); ; {
+		select {
+		case <-tries.Done():
+			return resp, c.giveUp(ctx, op, failure)
+		case <-again.C:
+			try()
+			again.Reset(silence)
+			silence = min(2*silence, maxRepeat)
+		case a := <-answers:
+			_, answered := a.err.(*bus.Error) //nolint:errorlint // Only a BlobServer's own answer is bare.
+			switch {
+			case a.err == nil:
+				return a.resp, nil
+			case tries.Err() != nil:
+			case !answered && errors.Is(a.err, bus.ErrNoResponders) && a.direct:
+				try()
+			case !answered && errors.Is(a.err, bus.ErrNoResponders):
+				return resp, c.noServer()
+			case errors.Is(a.err, wire.ErrBucketDown):
+				return resp, bus.Errorf(wire.ErrUnavailable, "%w", a.err)
+			case errors.Is(a.err, wire.ErrUnavailable), !answered && passing(a.err):
+				failure, pause = a.err, min(2*pause, 500*time.Millisecond)
+				again.Reset(pause)
+			default:
+				return resp, a.err
+			}
+		}
+	}
+}
+
+// passing reports whether the connection failed in a way that it may get over.
+func passing(err error) bool {
+	_, kinded := errors.AsType[*bus.Error](err)
+	return !kinded && errors.Is(jsapi.Passing(err), wire.ErrUnavailable)
+}
+
+func (c *Client) giveUp(ctx context.Context, op string, failure error) error {
+	switch {
+	case ctx.Err() != nil && failure != nil:
+		return fmt.Errorf("%s: %w (after: %w)", op, ctx.Err(), failure)
+	case ctx.Err() != nil:
+		return fmt.Errorf("%s: %w", op, ctx.Err())
+	case failure != nil:
+		return bus.Errorf(wire.ErrUnavailable, "%s failed for %s: %w", op, jsapi.Patience, failure)
+	}
+	return bus.Errorf(wire.ErrUnavailable, "no BlobServer answered %s in %s: check it and the connection to NATS", op, jsapi.Patience)
+}
+
+func (c *Client) noServer() error {
+	c.placer.forgetLayout()
+	return bus.Errorf(wire.ErrNoServer, `no BlobServer answers in namespace %q at %s: start one with "blobbus serve"`,
+		c.bus.Namespace(), c.bus.Conn().ConnectedUrlRedacted())
+}
+
+// send makes a call whose answer does not matter, because a deadline or the
+// sweep covers for it.
+func (c *Client) send(op string, req any) error {
+	return bus.Publish(c.bus, c.bus.Subject("call", op), req)
+}
+
+// tell makes a call that has no result.
+func (c *Client) tell(ctx context.Context, op string, req any) error {
+	_, err := call[wire.None](ctx, c, op, req)
+	return err
+}

@@ -1,0 +1,109 @@
+package objectstore
+
+import (
+	"cmp"
+	"context"
+	"time"
+
+	"github.com/blobbus/blobbus/objectstore/internal/wire"
+)
+
+// Hold claims a blob under a name, replacing any hold of that name. A blob is
+// never deleted while it has a hold, unless by force. A name is any text of up
+// to 256 bytes without control characters.
+func (c *Client) Hold(ctx context.Context, key Key, name string, opts ...HoldOption) (Info, error) {
+	o := holdOptions{spec: wire.HoldSpec{Name: name}}
+	for _, opt := range opts {
+		opt.applyHold(&o)
+	}
+	if o.spec.Subject != "" {
+		o.spec.TTL = cmp.Or(o.spec.TTL, defaultTTL)
+	}
+	if err := o.spec.Check(); err != nil {
+		return Info{}, err
+	}
+	placed, err := poll[wire.Placed](ctx, c, wire.OpHold, wire.SetHold{Key: key, Hold: o.spec, Durable: o.durable, Caller: c.caller()})
+	return placed.Info, err
+}
+
+// Renew makes a hold last ttl from now. It fails with ErrNotFound if the hold
+// or the blob has gone.
+func (c *Client) Renew(ctx context.Context, key Key, name string, ttl time.Duration) error {
+	if err := wire.CheckHold(name); err != nil {
+		return err
+	}
+	return c.tell(ctx, wire.OpRenew, wire.ChangeHold{Key: key, Hold: name, TTL: ttl, Caller: c.caller()})
+}
+
+// Release drops a hold. One that has gone already, with or without its blob, is
+// no error.
+func (c *Client) Release(ctx context.Context, key Key, name string) error {
+	if err := wire.CheckHold(name); err != nil {
+		return err
+	}
+	return c.tell(ctx, wire.OpRelease, wire.ChangeHold{Key: key, Hold: name, Caller: c.caller()})
+}
+
+// Ack says that a receiver is done with a blob. Each receiver counts once,
+// however often it says so.
+func (c *Client) Ack(ctx context.Context, ref Ref, receiver string) error {
+	if ref.Hold == "" {
+		return nil
+	}
+	return c.tell(ctx, wire.OpAck, wire.Ack{Key: ref.Key, Hold: ref.Hold, Receiver: receiver})
+}
+
+// AckAsync is Ack as one publish, with no wait and no retry. If it is lost, the
+// blob stays until the hold's deadline.
+func (c *Client) AckAsync(ref Ref, receiver string) error {
+	if ref.Hold == "" {
+		return nil
+	}
+	return c.send(wire.OpAck, wire.Ack{Key: ref.Key, Hold: ref.Hold, Receiver: receiver})
+}
+
+// Bind makes a hold that was made [ForStream] last as long as the message at
+// seq in a stream, whose RefHeader must name the blob.
+func (c *Client) Bind(ctx context.Context, key Key, hold, stream string, seq uint64) error {
+	return c.tell(ctx, wire.OpBind, wire.Bind{Key: key, Hold: hold, Stream: stream, Sequence: seq})
+}
+
+// FinishJob drops JobHold on all of a job's blobs, which begins their
+// retention, and deletes its manifests. Other holds stay. A later put opens the
+// job again.
+func (c *Client) FinishJob(ctx context.Context, job string) error {
+	job = cmp.Or(job, DefaultJob)
+	if err := wire.CheckJob(job); err != nil {
+		return err
+	}
+	revision, err := call[uint64](ctx, c, wire.OpRevision, wire.Target{})
+	if err == nil {
+		_, err = poll[wire.Wait](ctx, c, wire.OpFinish, wire.Finish{Job: job, Revision: revision})
+	}
+	return err
+}
+
+// A DeleteOption changes a Delete.
+type DeleteOption func(*deleteOptions)
+
+type deleteOptions struct{ force bool }
+
+// Force revokes everyone's holds.
+func Force() DeleteOption { return func(o *deleteOptions) { o.force = true } }
+
+// Delete removes a blob now, with no retention. If anyone but its job holds it,
+// it changes nothing and fails with an ErrHeld that names them.
+func (c *Client) Delete(ctx context.Context, key Key, opts ...DeleteOption) error {
+	var o deleteOptions
+	for _, opt := range opts {
+		opt(&o)
+	}
+	if err := wire.CheckKey(key); err != nil {
+		return err
+	}
+	revision, err := call[uint64](ctx, c, wire.OpRevision, wire.Target{Key: key})
+	if err != nil {
+		return err
+	}
+	return c.tell(ctx, wire.OpDelete, wire.Delete{Key: key, Force: o.force, Revision: revision})
+}

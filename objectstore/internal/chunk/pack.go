@@ -1,0 +1,51 @@
+package chunk
+
+import (
+	"time"
+
+	"github.com/blobbus/blobbus/objectstore/internal/wire"
+)
+
+// A packer decides, chunk by chunk, whether compression pays.
+type packer struct {
+	m     *Mover
+	codec wire.Codec
+	rest  int // chunks to leave plain before the next sample
+	pause int // how long the next rest will be
+}
+
+// pack sets p.stored and returns the codec that it used, if any.
+func (k *packer) pack(p *piece) wire.Codec {
+	p.stored = p.plain
+	if k.codec == "" || len(p.plain) < 256 {
+		return ""
+	}
+	if k.rest > 0 {
+		k.rest--
+		return ""
+	}
+	p.buffers[1] = k.m.buffers.Get().(*[bufferSize]byte)
+	start := time.Now()
+	packed := k.m.codecs.compress(k.codec, p.buffers[1][:], p.plain)
+	took, saved := time.Since(start), len(p.plain)-len(packed)
+	shrinks := saved > len(p.plain)/10
+	if shrinks && (k.codec != wire.S2 || k.beatsLink(saved, took)) {
+		k.pause = 0
+	} else {
+		k.pause = min(2*k.pause+4, 64)
+		k.rest = k.pause
+	}
+	if !shrinks {
+		return ""
+	}
+	p.stored = packed
+	return k.codec
+}
+
+// beatsLink reports whether saving a byte costs less than sending it.
+// Logs are not asked: they are compressed to save space too.
+func (k *packer) beatsLink(saved int, took time.Duration) bool {
+	k.m.compressor.observe(saved, took)
+	link := k.m.link.cost.Load()
+	return link == 0 || k.m.compressor.cost.Load() < link
+}

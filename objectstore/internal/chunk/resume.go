@@ -1,0 +1,79 @@
+package chunk
+
+import (
+	"context"
+	"errors"
+
+	"github.com/nats-io/nats.go"
+
+	"github.com/blobbus/blobbus/bus"
+	"github.com/blobbus/blobbus/objectstore/internal/jsapi"
+	"github.com/blobbus/blobbus/objectstore/internal/wire"
+)
+
+// resume stores the chunks in flight after one of them failed or went
+// unanswered. A blind resend could store one twice, so it reads what is there,
+// and sends the rest one by one, each expecting the one before.
+func (w *writer) resume(ctx context.Context, cause error) error {
+	var backoff jsapi.Backoff
+	for len(w.flying) > 0 {
+		switch {
+		case ctx.Err() != nil:
+			return context.Cause(ctx)
+		case errors.Is(cause, wire.ErrFull):
+			if w.MakeRoom == nil || !w.MakeRoom(ctx) {
+				return cause
+			}
+		case errors.Is(cause, jsapi.ErrMismatch), errors.Is(cause, errInboxClosed):
+		case !errors.Is(cause, wire.ErrUnavailable), !w.Persist, w.index.count == 0:
+			return cause
+		}
+		if !backoff.Again(ctx) {
+			return cause
+		}
+		if cause = w.catchUp(ctx, errors.Is(cause, jsapi.ErrMismatch)); errors.Is(cause, errDisorder) {
+			return cause
+		}
+	}
+	return nil
+}
+
+func (w *writer) catchUp(ctx context.Context, mismatched bool) error {
+	for len(w.flying) > 0 {
+		found, err := w.api.Get(ctx, StreamName(w.Bucket), jsapi.Query{Seq: w.index.last + 1, NextOn: w.subject})
+		if errors.Is(err, jsapi.ErrNoMessage) {
+			break
+		}
+		if err != nil {
+			return err
+		}
+		if found.Header.Get(Header) != w.flying[0].msg.Header.Get(Header) {
+			return errDisorder
+		}
+		if err := w.stored(found.Seq); err != nil {
+			return err
+		}
+		mismatched = false
+	}
+	if mismatched {
+		return Expired(w.ID) // The subject does not end as expected, and nothing was added.
+	}
+	for len(w.flying) > 0 {
+		p := w.flying[0]
+		header := jsapi.Expect("", w.index.last)
+		header[Header] = p.msg.Header[Header]
+		seq, err := w.api.Publish(ctx, &nats.Msg{Subject: w.subject, Header: header, Data: p.stored})
+		if err == nil {
+			err = w.stored(seq)
+		}
+		if err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+// Expired returns the error for an upload whose chunks are not all there.
+func Expired(upload string) error {
+	return bus.Errorf(wire.ErrExpired, "upload %s lost chunks, most likely by stalling past the BlobServer's upload timeout: put it again", upload)
+}

@@ -1,0 +1,322 @@
+package chunk
+
+import (
+	"context"
+	"crypto/sha256"
+	"errors"
+	"fmt"
+	"io"
+	"strconv"
+	"sync"
+	"sync/atomic"
+	"time"
+
+	"github.com/nats-io/nats.go"
+
+	"github.com/blobbus/blobbus/bus"
+	"github.com/blobbus/blobbus/objectstore/internal/jsapi"
+	"github.com/blobbus/blobbus/objectstore/internal/wire"
+)
+
+// An Upload describes one attempt to store bytes in one bucket.
+type Upload struct {
+	Bucket    string
+	ID        string
+	ChunkSize int
+	Codec     wire.Codec
+	MaxSize   int64
+
+	// The bytes are Data, then whatever Rest gives if it is not nil.
+	Data []byte
+	Rest io.Reader
+
+	// Persist makes the upload outlast failures that may pass, because Rest
+	// cannot be read again. Rest is then left unread until Data is stored, and
+	// Data must be whole chunks.
+	Persist bool
+
+	MakeRoom func(context.Context) bool // may be nil
+	Progress func(stored int64)         // may be nil; called on Write's goroutine
+}
+
+// Written describes a finished upload.
+type Written struct {
+	Location wire.Location
+	Size     int64
+	Digest   [sha256.Size]byte
+}
+
+// A piece is one chunk on its way.
+type piece struct {
+	position      int
+	plain, stored []byte
+	msg           *nats.Msg
+	sent          time.Time
+	repay         func()
+	answer        chan ack
+
+	buffers [2]*[bufferSize]byte
+	users   atomic.Int32 // the hasher and the sender
+}
+
+type ack struct {
+	seq uint64
+	err error
+}
+
+type writer struct {
+	Upload
+	*Mover
+	subject string
+	inbox   *inbox
+	packer  packer
+	index   indexer
+	written Written
+	flying  []*piece // sent and not yet known to be stored, in order
+
+	mu      sync.Mutex
+	waiting map[string]*piece // by the last token of the reply subject
+	lastAck time.Time
+}
+
+// Write publishes chunks under a window and hashes them meanwhile. After an
+// error the upload's chunks stay until it is aborted or swept.
+func (m *Mover) Write(ctx context.Context, up Upload) (Written, error) {
+	w := &writer{Upload: up, Mover: m, subject: Subject(up.Bucket, up.ID), packer: packer{m: m, codec: up.Codec}}
+	w.written.Location = wire.Location{Bucket: up.Bucket, Upload: up.ID, ChunkSize: up.ChunkSize}
+	if up.Rest != nil || len(up.Data) > up.ChunkSize {
+		w.waiting = map[string]*piece{}
+		w.inbox = m.listen(w.subject, w.acknowledge)
+		defer w.inbox.close()
+	}
+
+	toHash, digest := make(chan *piece, 8), make(chan []byte, 1)
+	go func() {
+		hash := sha256.New()
+		for p := range toHash {
+			hash.Write(p.plain)
+			m.done(p)
+		}
+		digest <- hash.Sum(nil)
+	}()
+	err := w.run(ctx, toHash)
+	close(toHash)
+	copy(w.written.Digest[:], <-digest)
+	w.abandon(err)
+	w.index.finish(&w.written.Location)
+	return w.written, err
+}
+
+// abandon gives the chunks in flight a moment to land, so that the abort which
+// follows a failure finds them.
+func (w *writer) abandon(cause error) {
+	patience := time.Second
+	if errors.Is(cause, wire.ErrUnavailable) || errors.Is(cause, bus.ErrDenied) {
+		patience = 0
+	}
+	for deadline := time.Now().Add(patience); len(w.flying) > 0 && time.Now().Before(deadline); time.Sleep(time.Millisecond) {
+		w.mu.Lock()
+		unanswered := len(w.waiting)
+		w.mu.Unlock()
+		if unanswered == 0 {
+			break
+		}
+	}
+	for _, p := range w.flying {
+		p.repay()
+	}
+}
+
+func (w *writer) run(ctx context.Context, toHash chan<- *piece) error {
+	window := max(2, min(256, writeWindow/w.ChunkSize))
+	if w.inbox == nil {
+		window = 1
+	}
+	var read int64
+	for position := 0; ; position++ {
+		p, err := w.next(position)
+		if err != nil {
+			return err
+		}
+		if len(p.plain) == 0 && position > 0 {
+			return w.land(ctx, 0)
+		}
+		if read += int64(len(p.plain)); read > w.MaxSize {
+			return wire.TooLarge(w.MaxSize)
+		}
+		short := len(p.plain) < w.ChunkSize
+		if short && w.Persist {
+			// In a bucket that is nearly full a short chunk would be stored
+			// after the refused ones, and the order could not be mended.
+			if err := w.land(ctx, 0); err != nil {
+				return err
+			}
+		}
+		toHash <- p
+		if err := w.send(ctx, p); err != nil {
+			return err
+		}
+		if short {
+			return w.land(ctx, 0)
+		}
+		keep := window - 1
+		if w.Persist && position == 0 {
+			keep = 0 // A dead bucket shows while the upload can still move.
+		}
+		if err := w.land(ctx, keep); err != nil {
+			return err
+		}
+	}
+}
+
+// next cuts a chunk from Data without copying, or else reads one.
+func (w *writer) next(position int) (*piece, error) {
+	p := &piece{position: position, answer: make(chan ack, 1)}
+	p.users.Store(2)
+	if len(w.Data) >= w.ChunkSize || w.Rest == nil {
+		n := min(len(w.Data), w.ChunkSize)
+		p.plain, w.Data = w.Data[:n], w.Data[n:]
+		return p, nil
+	}
+	p.buffers[0] = w.buffers.Get().(*[bufferSize]byte)
+	room := p.buffers[0][:w.ChunkSize]
+	n := copy(room, w.Data)
+	w.Data = nil
+	more, err := Fill(w.Rest, room[n:])
+	if err != nil {
+		return nil, SourceError{err}
+	}
+	p.plain = room[:n+more]
+	return p, nil
+}
+
+// A SourceError is a failure to read what was to be stored.
+type SourceError struct{ Err error }
+
+func (e SourceError) Error() string { return "read the source: " + e.Err.Error() }
+func (e SourceError) Unwrap() error { return e.Err }
+
+// Fill reads until room is full or r ends. Unlike io.ReadFull it keeps a
+// source's own io.ErrUnexpectedEOF, which means that bytes are missing.
+func Fill(r io.Reader, room []byte) (n int, err error) {
+	for idle := 0; n < len(room) && err == nil; {
+		var more int
+		if more, err = r.Read(room[n:]); more > 0 {
+			n, idle = n+more, 0
+		} else if idle++; idle == 100 && err == nil {
+			err = io.ErrNoProgress
+		}
+	}
+	if err == io.EOF { //nolint:errorlint // A wrapped EOF is a failure, not the end.
+		err = nil
+	}
+	return n, err
+}
+
+func (m *Mover) done(p *piece) {
+	if p.users.Add(-1) > 0 {
+		return
+	}
+	for _, buffer := range p.buffers {
+		if buffer != nil {
+			m.buffers.Put(buffer)
+		}
+	}
+}
+
+func (w *writer) send(ctx context.Context, p *piece) error {
+	codec := w.packer.pack(p)
+	if codec != "" {
+		w.written.Location.Codec = codec
+	}
+	p.msg = &nats.Msg{Subject: w.subject, Data: p.stored, Header: nats.Header{Header: {describe(w.ID, p.position, codec, p.stored)}}}
+	if err := w.unacked.Acquire(ctx, int64(len(p.stored))); err != nil {
+		return context.Cause(ctx)
+	}
+	p.repay, p.sent = loan(w.unacked, int64(len(p.stored))), time.Now()
+	w.flying = append(w.flying, p)
+
+	if w.inbox == nil || !w.inbox.sub.IsValid() {
+		// With no inbox, answers can be told apart only one at a time.
+		seq, err := w.api.Publish(ctx, p.msg)
+		p.repay()
+		p.answer <- ack{seq, err}
+		if err != nil {
+			return w.land(ctx, 0)
+		}
+		return nil
+	}
+	token := strconv.Itoa(p.position)
+	p.msg.Reply = w.inbox.prefix + token
+	w.mu.Lock()
+	w.waiting[token] = p
+	w.mu.Unlock()
+	if err := w.api.Bus.Conn().PublishMsg(p.msg); err != nil {
+		p.answer <- ack{err: jsapi.Passing(err)}
+		return w.land(ctx, 0)
+	}
+	return nil
+}
+
+// acknowledge runs on the inbox's goroutine, so the budget returns even while
+// the writer waits for its source.
+func (w *writer) acknowledge(token string, reply *nats.Msg) {
+	now := time.Now()
+	w.mu.Lock()
+	p, since := w.waiting[token], w.lastAck
+	delete(w.waiting, token)
+	w.lastAck = now
+	w.mu.Unlock()
+	if p == nil {
+		return
+	}
+	p.repay()
+	seq, err := jsapi.Acked(reply)
+	if err == nil && len(p.stored) >= 32<<10 {
+		w.link.observe(len(p.stored), min(now.Sub(p.sent), now.Sub(since)))
+	}
+	select {
+	case p.answer <- ack{seq, err}:
+	default:
+	}
+}
+
+// land waits until at most keep chunks are in flight, and takes in those that
+// are answered already.
+func (w *writer) land(ctx context.Context, keep int) error {
+	for len(w.flying) > keep || len(w.flying) > 0 && len(w.flying[0].answer) > 0 {
+		a, err := await(ctx, w.Mover, w.inbox, w.flying[0].answer)
+		if err == nil {
+			err = a.err
+		}
+		if err == nil {
+			err = w.stored(a.seq)
+		} else {
+			err = w.resume(ctx, err)
+		}
+		if err != nil {
+			return fmt.Errorf("upload to bucket %s: %w", w.Bucket, err)
+		}
+	}
+	return nil
+}
+
+var errDisorder = bus.Errorf(wire.ErrUnavailable, "chunks were stored out of order after a failure: put the blob again")
+
+// stored takes in the oldest chunk in flight.
+func (w *writer) stored(seq uint64) error {
+	if seq <= w.index.last {
+		return errDisorder
+	}
+	p := w.flying[0]
+	w.flying[0], w.flying = nil, w.flying[1:]
+	w.index.add(seq)
+	w.written.Size += int64(len(p.plain))
+	w.written.Location.Stored += int64(len(p.stored))
+	p.repay()
+	w.done(p)
+	if w.Progress != nil {
+		w.Progress(w.written.Size)
+	}
+	return nil
+}

@@ -1,0 +1,217 @@
+package ledger
+
+import (
+	"strings"
+
+	"github.com/google/btree"
+
+	"github.com/blobbus/blobbus/objectstore/internal/wire"
+)
+
+// A blob is an Entry with the text of its key, by which it sorts.
+type blob struct {
+	Entry
+	text string
+}
+
+// A slot is a blob's place in an order.
+type slot struct {
+	rank int64
+	text string
+	blob *blob
+}
+
+type order = btree.BTreeG[slot]
+
+func newOrder() *order {
+	return btree.NewG(16, func(a, b slot) bool { return a.rank < b.rank || a.rank == b.rank && a.text < b.text })
+}
+
+type fingerprint struct {
+	job  string
+	size int64
+	head uint32
+}
+
+// Totals are sums over all live records.
+type Totals struct {
+	Blobs, Holds, Lost int64
+	Bytes              int64
+	Local, HA          int64 // stored bytes
+	AwaitingCopy       int64
+}
+
+// JobTotals are sums over one job's live records.
+type JobTotals struct{ Blobs, Bytes, Held int64 }
+
+// An index is the mirror's data. Every view is kept up as entries come and go,
+// so that no question costs a walk over all of them.
+type index struct {
+	policy     Policy
+	revisions  map[string]uint64 // of every key
+	unreadable map[string]error
+
+	blobs     map[string]*blob // by KV key
+	claims    map[string]*claim
+	leases    map[string]*lease
+	manifests map[string]*manifest
+
+	byKey, byExpiry, byIdle, unfinished, lost *order
+
+	byLease  map[string]*order
+	byStream map[string]*order // ranked by sequence
+	owners   map[string]*blob  // by upload
+	heads    map[fingerprint]int64
+	messages map[string]int64 // that each bucket should hold
+	jobs     map[string]JobTotals
+	totals   Totals
+}
+
+func newIndex(policy Policy) *index {
+	return &index{
+		policy: policy, revisions: map[string]uint64{}, unreadable: map[string]error{},
+		blobs: map[string]*blob{}, claims: map[string]*claim{}, leases: map[string]*lease{}, manifests: map[string]*manifest{},
+		byKey: newOrder(), byExpiry: newOrder(), byIdle: newOrder(), unfinished: newOrder(), lost: newOrder(),
+		byLease: map[string]*order{}, byStream: map[string]*order{}, owners: map[string]*blob{},
+		heads: map[fingerprint]int64{}, messages: map[string]int64{}, jobs: map[string]JobTotals{},
+	}
+}
+
+// put takes in a value, unless a later one is there.
+func (x *index) put(name string, revision uint64, data []byte) {
+	if revision <= x.revisions[name] {
+		return
+	}
+	x.drop(name, revision)
+	x.revisions[name] = revision
+	var err error
+	switch table, _, _ := strings.Cut(name, "."); table + "." {
+	case blobTable:
+		var r *Record
+		if r, err = decode[Record](name, data); err == nil {
+			x.blobs[name] = &blob{Entry{r, revision}, r.Key.String()}
+			x.count(x.blobs[name], 1)
+		}
+	case claimTable:
+		err = store(x.claims, name, data)
+	case leaseTable:
+		err = store(x.leases, name, data)
+	case manifestTable:
+		err = store(x.manifests, name, data)
+	}
+	if err != nil {
+		x.unreadable[name] = err
+	}
+}
+
+func store[T any](table map[string]*T, name string, data []byte) error {
+	value, err := decode[T](name, data)
+	if err == nil {
+		table[name] = value
+	}
+	return err
+}
+
+// drop takes a value out, unless it is later than upTo.
+func (x *index) drop(name string, upTo uint64) {
+	if revision, ok := x.revisions[name]; !ok || revision > upTo {
+		return
+	}
+	if b := x.blobs[name]; b != nil {
+		x.count(b, -1)
+	}
+	delete(x.revisions, name)
+	delete(x.unreadable, name)
+	delete(x.blobs, name)
+	delete(x.claims, name)
+	delete(x.leases, name)
+	delete(x.manifests, name)
+}
+
+// count adds a blob to every view, or with a sign of -1 takes it out.
+func (x *index) count(b *blob, sign int64) {
+	place := func(o *order, rank int64) {
+		if sign > 0 {
+			o.ReplaceOrInsert(slot{rank, b.text, b})
+		} else {
+			o.Delete(slot{rank: rank, text: b.text})
+		}
+	}
+	placeIn := func(orders map[string]*order, name string, rank int64) {
+		if orders[name] == nil {
+			orders[name] = newOrder()
+		}
+		if place(orders[name], rank); orders[name].Len() == 0 {
+			delete(orders, name)
+		}
+	}
+
+	for _, l := range b.Uploads() {
+		if sign > 0 {
+			x.owners[l.Upload] = b
+		} else if x.owners[l.Upload] == b {
+			delete(x.owners, l.Upload)
+		}
+		if b.Live() && !b.Lost {
+			add(x.messages, l.Bucket, sign*int64(l.Chunks(b.Size)+1))
+		}
+	}
+	awaitsCopy := b.AwaitsCopy(x.policy.HasHA)
+	if b.Deleting || b.Next != nil || awaitsCopy {
+		place(x.unfinished, int64(b.Revision))
+	}
+	if b.Deleting {
+		return
+	}
+
+	place(x.byKey, 0)
+	if len(b.Holds) == 0 {
+		place(x.byIdle, int64(b.Idle))
+	}
+	job := x.jobs[b.Key.Job()]
+	job.Blobs += sign
+	job.Bytes += sign * b.Size
+	for _, h := range b.Holds {
+		if h.Expires != 0 {
+			place(x.byExpiry, int64(h.Expires))
+		}
+		if h.Lease != "" {
+			placeIn(x.byLease, h.Lease, 0)
+		}
+		if h.Stream != "" {
+			placeIn(x.byStream, h.Stream, int64(h.Sequence))
+		}
+		if h.Name == wire.JobHold {
+			job.Held += sign
+		}
+	}
+	if x.jobs[b.Key.Job()] = job; job.Blobs == 0 {
+		delete(x.jobs, b.Key.Job())
+	}
+	if b.Key.Kind() == wire.Artifact {
+		add(x.heads, fingerprint{b.Key.Job(), b.Size, b.Head}, sign)
+	}
+
+	x.totals.Blobs += sign
+	x.totals.Holds += sign * int64(b.RefCount())
+	x.totals.Bytes += sign * b.Size
+	if !wire.InMemory(b.Local.Bucket) {
+		x.totals.Local += sign * b.Local.Stored
+	}
+	if b.HA != nil {
+		x.totals.HA += sign * b.HA.Stored
+	}
+	if awaitsCopy {
+		x.totals.AwaitingCopy += sign * b.Size
+	}
+	if b.Lost {
+		x.totals.Lost += sign
+		place(x.lost, 0)
+	}
+}
+
+func add[K comparable](sums map[K]int64, key K, n int64) {
+	if sums[key] += n; sums[key] == 0 {
+		delete(sums, key)
+	}
+}

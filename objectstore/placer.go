@@ -1,0 +1,75 @@
+package objectstore
+
+import (
+	"context"
+	"math/rand/v2"
+	"slices"
+	"sync"
+	"time"
+
+	"github.com/blobbus/blobbus/objectstore/internal/wire"
+)
+
+const (
+	layoutLife = time.Minute
+	// How long a bucket is passed over after a failure.
+	avoidFull = 100 * time.Millisecond
+	avoidDown = 10 * time.Second
+)
+
+// A placer chooses the bucket of each upload.
+type placer struct {
+	mu      sync.Mutex
+	layout  wire.Layout
+	learnt  time.Time
+	avoided map[string]time.Time // until when
+}
+
+func (c *Client) layout(ctx context.Context) (wire.Layout, error) {
+	p := &c.placer
+	p.mu.Lock()
+	layout, fresh := p.layout, time.Since(p.learnt) < layoutLife
+	p.mu.Unlock()
+	if fresh {
+		return layout, nil
+	}
+	layout, err := call[wire.Layout](ctx, c, wire.OpLayout, wire.None{})
+	if err == nil {
+		p.mu.Lock()
+		p.layout, p.learnt = layout, time.Now()
+		p.mu.Unlock()
+	}
+	return layout, err
+}
+
+func (p *placer) forgetLayout() {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	p.learnt = time.Time{}
+}
+
+func (p *placer) avoid(bucket string, d time.Duration) {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	if p.avoided == nil {
+		p.avoided = map[string]time.Time{}
+	}
+	p.avoided[bucket] = time.Now().Add(d)
+}
+
+// pick returns a random bucket of the first list that has one in good standing,
+// or else of the last list that is not empty. It returns "" if all are.
+func (p *placer) pick(lists ...[]string) (bucket string) {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	now := time.Now()
+	for _, names := range lists {
+		if good := slices.DeleteFunc(slices.Clone(names), func(name string) bool { return p.avoided[name].After(now) }); len(good) > 0 {
+			return good[rand.IntN(len(good))]
+		}
+		if len(names) > 0 {
+			bucket = names[rand.IntN(len(names))]
+		}
+	}
+	return bucket
+}

@@ -1,0 +1,243 @@
+package objectstore
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"io"
+	"slices"
+	"time"
+
+	"github.com/blobbus/blobbus/bus"
+	"github.com/blobbus/blobbus/objectstore/internal/chunk"
+	"github.com/blobbus/blobbus/objectstore/internal/jsapi"
+	"github.com/blobbus/blobbus/objectstore/internal/wire"
+)
+
+// abortLimit is how long a failed put waits for its bytes to be removed. The
+// sweep covers for an abort that does not get through.
+const abortLimit = 3 * time.Second
+
+// Put stores what r gives, up to its end, as a blob of a job ("" for
+// DefaultJob). By default that is an artifact, held until the job finishes, and
+// Put returns once its HA copy is made.
+//
+// If r can seek, as a file can, an artifact that the job has already is not
+// sent again, an upload whose bucket fails moves to another, and a change to r
+// meanwhile is ErrChanged. Put never holds more than a few MiB of r, and after
+// a failure removes what it sent.
+func (c *Client) Put(ctx context.Context, job string, r io.Reader, opts ...PutOption) (Info, error) {
+	src, err := sourceOf(r)
+	if err != nil {
+		return Info{}, err
+	}
+	return c.put(ctx, job, src, opts)
+}
+
+// PutBytes is Put without copying data, which must not change until it returns.
+func (c *Client) PutBytes(ctx context.Context, job string, data []byte, opts ...PutOption) (Info, error) {
+	return c.put(ctx, job, &source{data: data, size: int64(len(data))}, opts)
+}
+
+// A put is one call to Put, which may take several uploads.
+type put struct {
+	*Client
+	putOptions
+	src       *source
+	commit    wire.Commit
+	layout    wire.Layout
+	chunkSize int
+	started   time.Time
+	full      []string // buckets that had no room
+}
+
+func (c *Client) put(ctx context.Context, job string, src *source, opts []PutOption) (Info, error) {
+	p := &put{Client: c, src: src, started: time.Now()}
+	if err := p.configure(cmp.Or(job, DefaultJob), opts); err != nil {
+		return Info{}, err
+	}
+	familiar, err := p.begin(ctx)
+	if err != nil {
+		return Info{}, err
+	}
+	if familiar {
+		if info, err := p.join(ctx); !errors.Is(err, ErrNotFound) || !src.rewind() {
+			return info, err
+		}
+	}
+	var backoff jsapi.Backoff
+	for {
+		info, move, err := p.upload(ctx)
+		if !move || !backoff.Again(ctx) {
+			return info, err
+		}
+		c.log.Debug("an upload failed; trying another bucket", "error", err)
+	}
+}
+
+func (p *put) configure(job string, opts []PutOption) error {
+	p.kind = Artifact
+	for _, opt := range opts {
+		opt.applyPut(&p.putOptions)
+	}
+	if p.kind == Artifact {
+		p.spec.Name, p.durable = cmp.Or(p.spec.Name, JobHold), p.durable || !p.async
+	} else {
+		p.spec.Name = cmp.Or(p.spec.Name, DeliveryHold)
+	}
+	if p.kind != Artifact && p.spec.Lease == "" || p.spec.Subject != "" {
+		p.spec.TTL = cmp.Or(p.spec.TTL, defaultTTL)
+	}
+	p.commit = wire.Commit{Job: job, Kind: p.kind, Label: p.label, Hold: p.spec, Durable: p.durable}
+	return p.commit.Check()
+}
+
+// begin learns where to upload and reads the first chunk. An artifact is
+// announced, and may turn out to look like one that the job has.
+func (p *put) begin(ctx context.Context) (familiar bool, err error) {
+	if p.kind != Artifact {
+		p.layout, err = p.Client.layout(ctx)
+	} else if p.src.size < 0 {
+		_, err = p.announce(ctx)
+	} else if err = p.src.buffer(wire.HeadSize); err == nil {
+		familiar, err = p.announce(ctx)
+	}
+	if err != nil {
+		return false, err
+	}
+	if p.src.size > p.layout.MaxBlob {
+		return false, wire.TooLarge(p.layout.MaxBlob)
+	}
+	p.chunkSize = chunk.Size(min(p.layout.MaxPayload, p.bus.Conn().MaxPayload()))
+	if p.src.seeker == nil || p.src.size < int64(p.chunkSize) {
+		// With whole chunks in hand, even a stream can leave a dead bucket.
+		err = p.src.buffer((wire.HeadSize + p.chunkSize - 1) / p.chunkSize * p.chunkSize)
+	}
+	if p.kind == Artifact {
+		p.commit.Head = wire.Head(p.src.data)
+	}
+	return familiar, err
+}
+
+func (p *put) announce(ctx context.Context) (familiar bool, err error) {
+	begun, err := call[wire.Begun](ctx, p.Client, wire.OpBegin, wire.Begin{Job: p.commit.Job, Size: p.src.size, Head: wire.Head(p.src.data)})
+	p.layout = begun.Layout
+	return begun.Familiar && p.src.repeatable(), err
+}
+
+// join commits by digest alone, with no transfer.
+func (p *put) join(ctx context.Context) (info Info, err error) {
+	commit := p.commit
+	if commit.Digest, commit.Size, err = p.src.hash(ctx); err != nil {
+		return Info{}, err
+	}
+	if info, err = p.sendCommit(ctx, commit); err == nil && p.progress != nil {
+		p.progress(info.Size, info.Size)
+	}
+	return info, err
+}
+
+// upload tries one bucket. After a failure, move says that the source is
+// rewound and another try may succeed.
+func (p *put) upload(ctx context.Context) (info Info, move bool, err error) {
+	up := chunk.Upload{
+		Bucket: p.pickBucket(), ID: wire.NewID(), ChunkSize: p.chunkSize, Codec: p.codec(), MaxSize: p.layout.MaxBlob,
+		Data: p.src.data, Rest: p.src.tail(), Persist: !p.src.repeatable(),
+	}
+	if !wire.IsBucket(p.bus.Namespace(), up.Bucket) {
+		return Info{}, false, bus.Errorf(wire.ErrUnavailable, "the BlobServer offers no bucket for a new %s", p.kind)
+	}
+	if !wire.InMemory(up.Bucket) {
+		up.MakeRoom = func(ctx context.Context) bool {
+			freed, _ := call[bool](ctx, p.Client, wire.OpMakeRoom, wire.MakeRoom{Bucket: up.Bucket, Bytes: int64(8 * p.chunkSize)})
+			return freed
+		}
+	}
+	if p.progress != nil {
+		up.Progress = func(done int64) { p.progress(done, p.src.size) }
+	}
+
+	abort := wire.Abort{Bucket: up.Bucket, Upload: up.ID}
+	written, err := p.mover.Write(ctx, up)
+	if err == nil {
+		err = p.src.unchanged(written.Size)
+	}
+	if err == nil {
+		commit := p.commit
+		commit.Size, commit.Digest, commit.Location = written.Size, written.Digest[:], &written.Location
+		if info, err = p.sendCommit(ctx, commit); err == nil {
+			return info, false, nil
+		}
+		abort.Key = commit.Key()
+	}
+
+	if move = ctx.Err() == nil && p.blame(up.Bucket, err, !abort.Key.IsZero()) && p.src.rewind(); move || !p.bus.Conn().IsConnected() {
+		_ = p.send(wire.OpAbort, abort)
+	} else {
+		ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), abortLimit)
+		defer cancel()
+		_ = p.tell(ctx, wire.OpAbort, abort)
+	}
+	return Info{}, move, err
+}
+
+func (p *put) codec() wire.Codec {
+	switch {
+	case p.compress != nil && !*p.compress:
+		return ""
+	case p.kind == Log:
+		return wire.Zstd
+	case p.compress != nil:
+		return wire.S2
+	}
+	return ""
+}
+
+// pickBucket prefers memory for a message that need not be durable and can be
+// sent again if memory turns out to be full.
+func (p *put) pickBucket() string {
+	withRoom := func(class wire.Class) []string {
+		return slices.DeleteFunc(slices.Clone(p.layout.Buckets[class]), func(name string) bool { return slices.Contains(p.full, name) })
+	}
+	var memory []string
+	if p.kind == Message && !p.durable && p.src.repeatable() && p.src.size <= p.layout.MaxMemory {
+		memory = withRoom(wire.Memory)
+	}
+	return p.placer.pick(memory, withRoom(wire.ClassOf(p.kind)))
+}
+
+// blame reports whether a failure is the bucket's, so that another may do.
+func (p *put) blame(bucket string, err error, committing bool) bool {
+	if _, ofSource := errors.AsType[chunk.SourceError](err); ofSource {
+		return false
+	}
+	memory := wire.InMemory(bucket)
+	switch {
+	case errors.Is(err, ErrFull) && (memory || !committing):
+		p.placer.avoid(bucket, avoidFull)
+		p.full = append(p.full, bucket)
+		return p.pickBucket() != ""
+	case errors.Is(err, wire.ErrBucketDown), errors.Is(err, ErrUnavailable) && !committing:
+		p.placer.avoid(bucket, avoidDown)
+		return true
+	}
+	// A restart empties a memory bucket, and a wiped node any bucket.
+	return errors.Is(err, ErrExpired) && memory || errors.Is(err, ErrLost)
+}
+
+// sendCommit outlasts what would otherwise waste the upload: a BlobServer that
+// restarts, for about as long as the upload took, and a bucket that does, if
+// the bytes cannot be sent elsewhere.
+func (p *put) sendCommit(ctx context.Context, commit wire.Commit) (Info, error) {
+	commit.Caller = p.caller()
+	noServer, noBucket := jsapi.Backoff{Limit: min(time.Since(p.started), jsapi.Patience)}, jsapi.Backoff{}
+	for {
+		placed, err := poll[wire.Placed](ctx, p.Client, wire.OpCommit, commit)
+		switch {
+		case errors.Is(err, ErrNoServer) && noServer.Again(ctx):
+		case errors.Is(err, wire.ErrBucketDown) && !p.src.repeatable() && noBucket.Again(ctx):
+		default:
+			return placed.Info, err
+		}
+	}
+}

@@ -1,0 +1,76 @@
+package objectstore
+
+import (
+	"context"
+
+	"github.com/blobbus/blobbus/objectstore/internal/wire"
+)
+
+// Status is the health and usage of an installation:
+//
+//	Namespace       string
+//	Housekeeper     string // the BlobServer that sweeps; empty during a takeover
+//	HA              bool
+//	Blobs, Holds    int
+//	Bytes           int64  // of all blobs, each counted once
+//	AwaitingCopy    int64  // bytes with no HA copy yet
+//	MaxAwaitingCopy int64  // past this, writers wait
+//	BytesPut        int64  // committed by the BlobServer that answered, since it started
+//	LostCount       int    // blobs with no good copy
+//	Lost            []Key  // the first 20 of them; List has them all
+//	Tiers           []TierStatus
+//	Buckets         []BucketStatus
+//	Jobs            []JobStatus // by name; of more than 1,000, the largest open ones
+//	Retention       time.Duration
+type Status = wire.Status
+
+// TierStatus has a Tier, the Bytes that it stores on disk, not counting
+// replicas, and its Quota, which is 0 for none.
+type TierStatus = wire.TierStatus
+
+// BucketStatus is what JetStream says of one bucket:
+//
+//	Name            string
+//	Tier            Tier
+//	Node            string // its leader
+//	Replicas        int
+//	Memory          bool
+//	Bytes, MaxBytes int64
+//	Messages        uint64
+//	Error           string // empty if it is healthy
+type BucketStatus = wire.BucketStatus
+
+// JobStatus has a job's Name, its Blobs and Bytes, and whether it is Open: some
+// blob has its JobHold.
+type JobStatus = wire.JobStatus
+
+// Status asks a BlobServer how the installation is doing.
+func (c *Client) Status(ctx context.Context) (Status, error) {
+	return call[Status](ctx, c, wire.OpStatus, wire.None{})
+}
+
+// A ScrubReport has the Blobs and Bytes that were checked, and the keys of the
+// blobs that were Repaired, that are Lost, and that have an Unreachable copy.
+type ScrubReport = wire.ScrubReport
+
+// Scrub has a BlobServer compare every copy of every blob with its digest, and
+// replace each bad one from a good one. Progress, which may be nil, is told the
+// report so far.
+func (c *Client) Scrub(ctx context.Context, progress func(ScrubReport)) (ScrubReport, error) {
+	report := ScrubReport{Repaired: []Key{}, Lost: []Key{}, Unreachable: []Key{}}
+	for step := (wire.Scrubbed{Wait: wire.Wait{Pending: true}}); step.Pending; {
+		var err error
+		if step, err = callServer[wire.Scrubbed](ctx, c, wire.OpScrub, step.Server, wire.Scrub{After: step.Next}); err != nil {
+			return report, err
+		}
+		report.Blobs += step.Report.Blobs
+		report.Bytes += step.Report.Bytes
+		report.Repaired = append(report.Repaired, step.Report.Repaired...)
+		report.Lost = append(report.Lost, step.Report.Lost...)
+		report.Unreachable = append(report.Unreachable, step.Report.Unreachable...)
+		if progress != nil {
+			progress(report)
+		}
+	}
+	return report, nil
+}
