@@ -1,0 +1,178 @@
+// Package proc runs the parts of an installation as processes of their own,
+// for benchmarks and whole-system tests.
+package proc
+
+import (
+	"bufio"
+	"context"
+	"encoding/json"
+	"fmt"
+	"io"
+	"log/slog"
+	"os"
+	"os/exec"
+	"path/filepath"
+	"runtime"
+	"runtime/pprof"
+	"strings"
+	"time"
+
+	"github.com/nats-io/nats.go"
+
+	"github.com/blobbus/blobbus/bus/embedded"
+	"github.com/blobbus/blobbus/objectstore/server"
+)
+
+const (
+	roleVariable = "BLOBBUS_PROC_ROLE"
+	// ProfileVariable names a folder in which each child leaves a CPU profile.
+	ProfileVariable = "BLOBBUS_PROC_PROFILE"
+)
+
+// A role is what a child is told to be. The configurations' loggers and hooks
+// do not travel.
+type role struct {
+	NATS   *embedded.Config
+	URL    string
+	Server *serverConfig
+}
+
+type serverConfig struct {
+	server.Config
+	Observe struct{} // hides the function from JSON
+}
+
+// Init must come first in main or TestMain. In a child that NATS or Serve
+// started, it plays the child's role and exits.
+func Init() {
+	text := os.Getenv(roleVariable)
+	if text == "" {
+		return
+	}
+	if err := play(text); err != nil {
+		fmt.Fprintln(os.Stderr, "child process:", err)
+		os.Exit(1)
+	}
+	os.Exit(0)
+}
+
+func play(text string) error {
+	var r role
+	if err := json.Unmarshal([]byte(text), &r); err != nil {
+		return err
+	}
+	log := slog.New(slog.NewTextHandler(os.Stderr, &slog.HandlerOptions{Level: slog.LevelError}))
+	name := "nats"
+	if r.NATS != nil {
+		s, err := embedded.Start(*r.NATS)
+		if err != nil {
+			return err
+		}
+		defer s.Close()
+		r.URL = s.URL()
+	} else {
+		nc, err := nats.Connect(r.URL, nats.MaxReconnects(-1), nats.ReconnectWait(100*time.Millisecond))
+		if err != nil {
+			return err
+		}
+		defer nc.Close()
+		name, r.Server.Logger = "server", log
+		s, err := server.Start(context.Background(), nc, r.Server.Config)
+		if err != nil {
+			return err
+		}
+		defer s.Close()
+	}
+	if dir := os.Getenv(ProfileVariable); dir != "" {
+		f, err := os.Create(filepath.Join(dir, fmt.Sprintf("%s-%d.prof", name, os.Getpid())))
+		if err != nil {
+			return err
+		}
+		defer f.Close()
+		if err := pprof.StartCPUProfile(f); err != nil {
+			return err
+		}
+		defer pprof.StopCPUProfile()
+	}
+	fmt.Println(r.URL)
+	// The pipe closes when the parent says stop, or dies.
+	_, err := io.Copy(io.Discard, os.Stdin)
+	return err
+}
+
+// A Process is a running child.
+type Process struct {
+	URL   string // of its nats-server
+	cmd   *exec.Cmd
+	stdin io.Closer
+}
+
+// NATS runs this executable again as a nats-server.
+func NATS(cfg embedded.Config) (*Process, error) {
+	cfg.Logger = nil
+	return start(role{NATS: &cfg})
+}
+
+// Serve runs this executable again as a BlobServer.
+func Serve(url string, cfg server.Config) (*Process, error) {
+	cfg.Logger = nil
+	return start(role{URL: url, Server: &serverConfig{Config: cfg}})
+}
+
+func start(r role) (*Process, error) {
+	text, err := json.Marshal(r)
+	if err != nil {
+		return nil, err
+	}
+	self, err := os.Executable()
+	if err != nil {
+		return nil, err
+	}
+	p := &Process{cmd: exec.Command(self)}
+	p.cmd.Env, p.cmd.Stderr = append(os.Environ(), roleVariable+"="+string(text)), os.Stderr
+	if p.stdin, err = p.cmd.StdinPipe(); err != nil {
+		return nil, err
+	}
+	stdout, err := p.cmd.StdoutPipe()
+	if err == nil {
+		err = p.cmd.Start()
+	}
+	if err != nil {
+		return nil, err
+	}
+	line, err := bufio.NewReader(stdout).ReadString('\n')
+	if err != nil {
+		p.Kill()
+		return nil, fmt.Errorf("the child process did not start: %w", err)
+	}
+	p.URL = strings.TrimSpace(line)
+	return p, nil
+}
+
+// Pid returns the child's process id.
+func (p *Process) Pid() int { return p.cmd.Process.Pid }
+
+// Stop ends the child cleanly and waits for it. It may be called again.
+func (p *Process) Stop() {
+	p.stdin.Close()
+	defer time.AfterFunc(30*time.Second, func() { _ = p.cmd.Process.Kill() }).Stop()
+	_ = p.cmd.Wait() // The child has said what went wrong.
+}
+
+// Kill ends the child as kill -9 does, and waits for it.
+func (p *Process) Kill() {
+	_ = p.cmd.Process.Kill() // Fails only if it has ended.
+	p.Stop()
+}
+
+// Build compiles the blobbus command into dir. The working directory must be
+// inside the module.
+func Build(dir string) (path string, err error) {
+	if path = filepath.Join(dir, "blobbus"); runtime.GOOS == "windows" {
+		path += ".exe"
+	}
+	if out, err := exec.Command("go", "build", "-o", path, "github.com/blobbus/blobbus/cmd/blobbus").CombinedOutput(); err != nil {
+		return "", fmt.Errorf("build blobbus: %w: %s", err, out)
+	}
+	return path, nil
+}
