@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"net"
 	"os"
+	"regexp"
 	"strings"
 	"time"
 
@@ -185,6 +186,8 @@ func explainConnect(urls string, err error) error {
 	return fmt.Errorf("cannot connect to NATS at %s: %w", shown, err)
 }
 
+var natsScheme = regexp.MustCompile(`(^|,)\s*(nats|tls|wss?)://`)
+
 // redactURLs drops users, passwords and tokens from a list of URLs, even from
 // one that does not parse.
 func redactURLs(urls string) string {
@@ -196,9 +199,9 @@ func redactURLs(urls string) string {
 			return strings.Join(append(shown, rest), "")
 		}
 		// A password may hold commas and "@" itself, so keep only what ends
-		// in a scheme.
-		if i := strings.LastIndex(before, "://"); i >= 0 {
-			shown = append(shown, before[:i+len("://")])
+		// in a scheme of NATS.
+		if at := natsScheme.FindAllStringIndex(before, -1); at != nil {
+			shown = append(shown, before[:at[len(at)-1][1]])
 		}
 		rest = after
 	}

@@ -4,6 +4,7 @@ import (
 	"io"
 	"log/slog"
 	"os"
+	"slices"
 	"strings"
 
 	"github.com/nats-io/nats.go"
@@ -62,9 +63,12 @@ Exit codes: 0 for success, 1 for a failure, 2 for a wrong call.`,
 	choiceVar(flags, &a.logLevel, "log-level", []string{"info", "debug", "warn", "error"}, "the least severe log lines to write")
 	choiceVar(flags, &a.logFormat, "log-format", []string{"text", "json"}, "the form of log lines")
 
+	addGroup(root, "Blobs", putCommand(a), getCommand(a), lsCommand(a), statCommand(a), rmCommand(a),
+		holdCommand(a), releaseCommand(a), jobCommand(a))
 	addGroup(root, "Messages", messageCommands(a)...)
 	addGroup(root, "Workers", append(workerCommands(a), cacheCommands(a)...)...)
-	addGroup(root, "Installation", append(historyCommands(a), benchCommands(a)...)...)
+	addGroup(root, "Installation", slices.Concat([]*cobra.Command{serveCommand(a), statusCommand(a), scrubCommand(a)},
+		historyCommands(a), benchCommands(a))...)
 
 	root.AddCommand(versionCommand(a))
 	root.SetVersionTemplate(versionLine())

@@ -48,6 +48,10 @@ func TestScript(t *testing.T) {
 		Cmds: map[string]func(*testscript.TestScript, bool, []string){
 			"await":      scriptAwait,
 			"capture":    scriptCapture,
+			"cert":       scriptCert,
+			"damage":     scriptDamage,
+			"nkey":       scriptNKey,
+			"operator":   scriptOperator,
 			"eventually": scriptEventually,
 			"exits":      scriptExits,
 			"freeport":   scriptFreePort,
@@ -253,10 +257,6 @@ func scriptHTTP(ts *testscript.TestScript, _ bool, args []string) {
 		ts.Check(err)
 		return true
 	})
-}
-
-func httpClient(*testscript.TestScript) *http.Client {
-	return &http.Client{Timeout: patience}
 }
 
 // random FILE SIZE writes bytes that do not compress and depend on FILE's name.

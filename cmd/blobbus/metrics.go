@@ -1,0 +1,153 @@
+package main
+
+import (
+	"context"
+	"errors"
+	"log/slog"
+	"net/http"
+	"strings"
+	"time"
+
+	"github.com/prometheus/client_golang/prometheus"
+	"github.com/prometheus/client_golang/prometheus/collectors"
+	"github.com/prometheus/client_golang/prometheus/promauto"
+	"github.com/prometheus/client_golang/prometheus/promhttp"
+
+	"github.com/blobbus/blobbus/bus"
+	"github.com/blobbus/blobbus/objectstore"
+	"github.com/blobbus/blobbus/objectstore/server"
+)
+
+const (
+	// scrapeTimeout is under Prometheus's own 10 s, so that an outage shows as
+	// blobbus_up 0 beside this process's counters, not as a failed scrape.
+	scrapeTimeout = 5 * time.Second
+	maxScrapes    = 4
+)
+
+// metrics counts what this BlobServer does.
+type metrics struct {
+	registry *prometheus.Registry
+	calls    *prometheus.CounterVec
+	bytes    *prometheus.CounterVec
+	latency  *prometheus.HistogramVec
+	damage   prometheus.Counter
+}
+
+func newMetrics() *metrics {
+	registry := prometheus.NewRegistry()
+	registry.MustRegister(collectors.NewGoCollector(), collectors.NewProcessCollector(collectors.ProcessCollectorOpts{}))
+	add := promauto.With(registry)
+	add.NewGauge(prometheus.GaugeOpts{
+		Name: "blobbus_build_info", Help: "Always 1.", ConstLabels: prometheus.Labels{"version": currentVersion()},
+	}).Set(1)
+	return &metrics{
+		registry: registry,
+		calls: add.NewCounterVec(prometheus.CounterOpts{
+			Name: "blobbus_operations_total", Help: "Operations by this BlobServer, by result: ok or an error code.",
+		}, []string{"op", "result"}),
+		bytes: add.NewCounterVec(prometheus.CounterOpts{
+			Name: "blobbus_operation_bytes_total", Help: "Bytes of the blobs in successful operations.",
+		}, []string{"op"}),
+		latency: add.NewHistogramVec(prometheus.HistogramOpts{
+			Name: "blobbus_operation_duration_seconds", Help: "How long operations took.",
+			Buckets: prometheus.ExponentialBuckets(0.00025, 4, 11),
+		}, []string{"op"}),
+		damage: add.NewCounter(prometheus.CounterOpts{
+			Name: "blobbus_checksum_failures_total", Help: "Bad copies that this BlobServer found or confirmed.",
+		}),
+	}
+}
+
+func (m *metrics) observe(o server.Observation) {
+	if o.Op == "damage" {
+		m.damage.Inc()
+		return
+	}
+	result := "ok"
+	if coded, ok := errors.AsType[*bus.Error](o.Err); ok {
+		result = coded.Code
+	} else if o.Err != nil {
+		result = "internal"
+	}
+	m.calls.WithLabelValues(o.Op, result).Inc()
+	m.latency.WithLabelValues(o.Op).Observe(o.Duration.Seconds())
+	if o.Err == nil && o.Bytes > 0 {
+		m.bytes.WithLabelValues(o.Op).Add(float64(o.Bytes))
+	}
+}
+
+// handler serves the counters, and the state of the installation that blobs
+// belongs to. Call it once.
+func (m *metrics) handler(blobs *objectstore.Client, logger *slog.Logger) http.Handler {
+	m.registry.MustRegister(installation{blobs})
+	return promhttp.HandlerFor(m.registry, promhttp.HandlerOpts{
+		MaxRequestsInFlight: maxScrapes,
+		ErrorHandling:       promhttp.ContinueOnError,
+		ErrorLog:            slog.NewLogLogger(logger.Handler(), slog.LevelWarn),
+	})
+}
+
+// installation asks the store and the cache nodes at each scrape.
+type installation struct{ blobs *objectstore.Client }
+
+// Describe says nothing, since the series come and go with buckets and nodes.
+func (installation) Describe(chan<- *prometheus.Desc) {}
+
+func (in installation) Collect(out chan<- prometheus.Metric) {
+	ctx, cancel := context.WithTimeout(context.Background(), scrapeTimeout)
+	defer cancel()
+	status, err := in.blobs.Status(ctx)
+	samples(out).add("up", "Whether the store answered this scrape.", oneIf(err == nil))
+	if err == nil {
+		samples(out).store(status)
+	}
+}
+
+type samples chan<- prometheus.Metric
+
+// add sends a gauge, or a counter if name ends in _total. Labels come as name
+// and value in turn.
+func (s samples) add(name, help string, value int64, labels ...string) {
+	kind := prometheus.GaugeValue
+	if strings.HasSuffix(name, "_total") {
+		kind = prometheus.CounterValue
+	}
+	pairs := prometheus.Labels{}
+	for i := 0; i < len(labels); i += 2 {
+		pairs[labels[i]] = printable(labels[i+1])
+	}
+	s <- prometheus.MustNewConstMetric(prometheus.NewDesc("blobbus_"+name, help, nil, pairs), kind, float64(value))
+}
+
+func (s samples) store(status objectstore.Status) {
+	s.add("blobs", "Blobs in the ledger.", int64(status.Blobs))
+	s.add("blob_bytes", "Their total size.", status.Bytes)
+	s.add("holds", "Holds on all blobs.", int64(status.Holds))
+	s.add("lost_blobs", "Blobs with no good copy.", int64(status.LostCount))
+	s.add("awaiting_copy_bytes", "Bytes that have no HA copy yet.", status.AwaitingCopy)
+	s.add("awaiting_copy_limit_bytes", "The lag at which writers wait.", status.MaxAwaitingCopy)
+	s.add("housekeeper_present", "Whether a BlobServer holds the housekeeping lease.", oneIf(status.Housekeeper != ""))
+	var open int64
+	for _, job := range status.Jobs {
+		open += oneIf(job.Open)
+	}
+	s.add("open_jobs", "Jobs that have not finished.", open)
+	for _, tier := range status.Tiers {
+		s.add("tier_bytes", "Bytes stored in a tier.", tier.Bytes, "tier", string(tier.Tier))
+		if tier.Quota > 0 {
+			s.add("tier_quota_bytes", "A tier's quota, if it has one.", tier.Quota, "tier", string(tier.Tier))
+		}
+	}
+	for _, b := range status.Buckets {
+		s.add("bucket_up", "Whether a bucket answers.", oneIf(b.Error == ""), "bucket", b.Name, "tier", string(b.Tier))
+		s.add("bucket_bytes", "Bytes stored in a bucket.", b.Bytes, "bucket", b.Name, "tier", string(b.Tier))
+	}
+}
+
+func oneIf(condition bool) int64 {
+	if condition {
+		return 1
+	}
+	return 0
+}

@@ -1,0 +1,120 @@
+package main
+
+import (
+	"cmp"
+	"context"
+	"time"
+
+	"github.com/spf13/cobra"
+	"github.com/spf13/pflag"
+	"go.uber.org/dig"
+	"go.uber.org/fx"
+
+	"github.com/blobbus/blobbus/objectstore/server"
+)
+
+func serveCommand(a *app) *cobra.Command {
+	cmd := &cobra.Command{
+		Use:   "serve",
+		Short: "Run a BlobServer and the web console",
+		Long: `Run a BlobServer and the web console, until SIGINT or SIGTERM.
+
+With --server or --context it uses your NATS, which needs JetStream. Otherwise
+it runs a nats-server of its own, on loopback unless --listen says otherwise.
+That server requires of its clients whichever of --token, --user with
+--password, --nkey and --allow-nkey you give.`,
+		Example: `  blobbus serve
+  blobbus serve --server nats://nats.internal:4222 --creds blobserver.creds
+  blobbus serve --listen :4222 --token "$secret" --local-quota 200GB --ha-quota 200GB
+  blobbus serve --config /etc/blobbus.yaml`,
+		Args:              positional,
+		ValidArgsFunction: cobra.NoFileCompletions,
+	}
+	var (
+		natsFlags natsFlags
+		store     storeFlags
+		web       httpFlags
+	)
+	natsFlags.addFlags(cmd.Flags())
+	store.addFlags(cmd.Flags())
+	web.addFlags(cmd.Flags(), "127.0.0.1:8081")
+
+	cmd.RunE = func(cmd *cobra.Command, _ []string) error {
+		if err := natsFlags.resolve(a, cmd.Flags()); err != nil {
+			return err
+		}
+		config, err := store.resolve()
+		if err != nil {
+			return err
+		}
+		return runUntilDone(cmd.Context(), a, fx.New(fx.NopLogger, fx.Supply(a, &natsFlags, config, &web), serveModule(cmd.Context())))
+	}
+	return cmd
+}
+
+// runUntilDone starts parts, and stops them once ctx ends. fx gets no context
+// that can end: it would abandon the running hook and skip the other parts'
+// stops. Each hook bounds its own wait instead.
+func runUntilDone(ctx context.Context, a *app, parts *fx.App) error {
+	if err := parts.Err(); err != nil {
+		return dig.RootCause(err)
+	}
+	if err := parts.Start(context.Background()); err != nil {
+		if ctx.Err() != nil {
+			return nil // asked to stop while starting
+		}
+		return err
+	}
+	<-ctx.Done()
+	a.logger.Info("stopping")
+	if err := parts.Stop(context.Background()); err != nil {
+		return err
+	}
+	a.logger.Info("stopped")
+	return nil
+}
+
+// storeFlags are the settings of the BlobServer.
+type storeFlags struct{ config server.Config }
+
+func (s *storeFlags) addFlags(flags *pflag.FlagSet) {
+	c := &s.config
+	durationVar(flags, &c.Retention, "retention", 30*time.Minute, "how long an artifact stays after its last hold")
+	durationVar(flags, &c.SweepInterval, "sweep-interval", time.Second, "how often to delete what is due")
+	durationVar(flags, &c.UploadTimeout, "upload-timeout", 10*time.Minute, "sweep an upload that has stalled for this long")
+	durationVar(flags, &c.Grace, "grace", 5*time.Second, "time for holders to renew after a takeover or an outage")
+	durationVar(flags, &c.ScrubInterval, "scrub-interval", 24*time.Hour, "how often to scrub in the background; 0 for never")
+	sizeVar(flags, &c.ScrubRate, "scrub-rate", 32<<20, "bytes a second that the background scrub may read")
+	flags.BoolVar(&c.DisableHA, "no-ha", false, "keep one copy only, in the local tier")
+	flags.IntVar(&c.Replicas, "replicas", 0, "replicas of the HA tier and the ledger; by default 3 in a cluster and 1 otherwise")
+	flags.IntVar(&c.LocalBuckets, "local-buckets", 0, "buckets for each lifetime in the local tier; by default one a node")
+	sizeVar(flags, &c.LocalQuota, "local-quota", 0, "the most that the local tier may hold; 0 for no limit")
+	sizeVar(flags, &c.HAQuota, "ha-quota", 0, "the most that the HA tier may hold, counted once; 0 for no limit")
+	sizeVar(flags, &c.JobQuota, "job-quota", 0, "the most that one job may hold; 0 for no limit")
+	sizeVar(flags, &c.MemoryQuota, "memory-quota", 256<<20, "memory for messages in transit; 0 sends them all to disk")
+	sizeVar(flags, &c.MaxAwaitingCopy, "max-awaiting-copy", 1<<30, "writers wait when this much has no HA copy yet")
+	sizeVar(flags, &c.MaxBlobSize, "max-blob-size", 0, "refuse larger blobs; 0 for the built-in limit")
+}
+
+// resolve translates the flags' zeros, which the library would take to mean
+// its defaults.
+func (s *storeFlags) resolve() (server.Config, error) {
+	c := s.config
+	for _, f := range []struct {
+		name  string
+		value int64
+	}{
+		{"sweep-interval", int64(c.SweepInterval)}, {"upload-timeout", int64(c.UploadTimeout)},
+		{"scrub-rate", c.ScrubRate}, {"max-awaiting-copy", c.MaxAwaitingCopy},
+	} {
+		if f.value == 0 {
+			return c, usagef("--%s must be more than 0", f.name)
+		}
+	}
+	if c.Replicas < 0 || c.LocalBuckets < 0 {
+		return c, usagef("--replicas and --local-buckets cannot be negative")
+	}
+	c.Retention, c.Grace = cmp.Or(c.Retention, time.Nanosecond), cmp.Or(c.Grace, time.Nanosecond)
+	c.ScrubInterval, c.MemoryQuota = cmp.Or(c.ScrubInterval, -1), cmp.Or(c.MemoryQuota, -1)
+	return c, nil
+}
