@@ -1,0 +1,105 @@
+package console
+
+import (
+	"cmp"
+	"fmt"
+	"io"
+	"mime"
+	"net/http"
+	"strings"
+	"time"
+)
+
+// download serves a blob's bytes, leaving ranges and conditions to net/http.
+func (s *storeRoutes) download(w http.ResponseWriter, r *http.Request) error {
+	key, err := pathKey(r)
+	if err != nil {
+		return err
+	}
+	info, err := s.blobs.Stat(r.Context(), key)
+	if err != nil {
+		return err
+	}
+	blob, err := s.blobs.Open(r.Context(), key)
+	if err != nil {
+		return err
+	}
+	defer blob.Close()
+
+	// For several ranges ServeContent reads on a goroutine that it does not
+	// wait for. HTTP lets a server answer them with the whole.
+	if strings.Contains(r.Header.Get("Range"), ",") {
+		r = r.Clone(r.Context())
+		r.Header.Del("Range")
+	}
+	name := cmp.Or(info.Label[strings.LastIndexAny(info.Label, `/\`)+1:], key.Name())
+	out := &heldResponse{to: w, header: http.Header{
+		"Content-Type":        {"application/octet-stream"},
+		"Content-Disposition": {mime.FormatMediaType("attachment", map[string]string{"filename": name})},
+		"Etag":                {`"` + key.Name() + `"`},
+		"X-Accel-Buffering":   {"no"},
+	}}
+	in := &watchedReader{ReadSeeker: blob}
+	http.ServeContent(out, r, "", time.Time{}, in)
+
+	switch {
+	case in.err != nil && out.sent:
+		if r.Context().Err() == nil {
+			s.log.Warn("download broke off", "key", key, "error", in.err)
+		}
+		panic(http.ErrAbortHandler) // the client must not take a part for the whole
+	case in.err != nil:
+		return in.err
+	case out.status == http.StatusRequestedRangeNotSatisfiable:
+		w.Header().Set("Content-Range", fmt.Sprintf("bytes */%d", info.Size))
+		writeError(w, out.status, fmt.Sprintf("the range %q is malformed or lies outside the blob's %d bytes", r.Header.Get("Range"), info.Size))
+	default:
+		out.send()
+	}
+	return nil
+}
+
+// A heldResponse keeps the status and headers back until the first byte of a
+// good answer, so that a blob that cannot be read is an error and not a 200.
+type heldResponse struct {
+	to     http.ResponseWriter
+	header http.Header
+	status int
+	sent   bool
+}
+
+func (h *heldResponse) Header() http.Header    { return h.header }
+func (h *heldResponse) WriteHeader(status int) { h.status = status }
+
+func (h *heldResponse) Write(p []byte) (int, error) {
+	if h.status >= http.StatusBadRequest {
+		return len(p), nil // ServeContent's own text; download words the error
+	}
+	h.send()
+	return h.to.Write(p)
+}
+
+func (h *heldResponse) send() {
+	if h.sent {
+		return
+	}
+	h.sent = true
+	for name, values := range h.header {
+		h.to.Header()[name] = values
+	}
+	h.to.WriteHeader(h.status)
+}
+
+// A watchedReader remembers the read error that ServeContent discards.
+type watchedReader struct {
+	io.ReadSeeker
+	err error
+}
+
+func (w *watchedReader) Read(p []byte) (int, error) {
+	n, err := w.ReadSeeker.Read(p)
+	if err != nil && err != io.EOF {
+		w.err = err
+	}
+	return n, err
+}

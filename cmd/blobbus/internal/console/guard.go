@@ -1,0 +1,130 @@
+package console
+
+import (
+	"context"
+	"fmt"
+	"log/slog"
+	"net/http"
+	"strings"
+	"time"
+)
+
+// readyTimeout bounds one answer to /readyz.
+const readyTimeout = 5 * time.Second
+
+// A gate stands before the routes that carry data, and serves the few that
+// carry none.
+type gate struct {
+	base     string
+	hosts    hostList
+	auth     authenticator
+	readOnly bool
+	log      *slog.Logger
+
+	probes  map[string]http.Handler // open to all: a prober knows no name and no token
+	pages   map[string]http.Handler // need no token, or nobody could sign in
+	private map[string]http.Handler
+	next    http.Handler
+}
+
+func guard(next http.Handler, page string, cfg Config) (http.Handler, error) {
+	g := &gate{next: next, readOnly: cfg.ReadOnly, log: cfg.logger()}
+	var err error
+	if g.base, err = cfg.basePath(); err != nil {
+		return nil, err
+	}
+	if g.hosts, err = parseHosts(cfg.AllowedHosts); err != nil {
+		return nil, err
+	}
+	if g.auth, err = newAuthenticator(cfg.Token); err != nil {
+		return nil, err
+	}
+	if g.pages, err = embeddedFiles(page); err != nil {
+		return nil, err
+	}
+	g.probes = map[string]http.Handler{"/healthz": probe(nil), "/readyz": probe(cfg.Ready)}
+	g.private = map[string]http.Handler{"/session": methods{
+		http.MethodGet:    g.describeSession,
+		http.MethodPost:   g.auth.signIn,
+		http.MethodDelete: g.auth.signOut,
+	}}
+	if cfg.Metrics != nil {
+		g.private["/metrics"] = methods{http.MethodGet: cfg.Metrics.ServeHTTP}
+	}
+	return g, nil
+}
+
+func (g *gate) ServeHTTP(w http.ResponseWriter, r *http.Request) {
+	// Blobs and logs are other people's bytes: whatever they look like, a
+	// browser must not run them. The pages replace this policy with their own.
+	h := w.Header()
+	h.Set("Content-Security-Policy", "default-src 'none'; frame-ancestors 'none'")
+	h.Set("X-Content-Type-Options", "nosniff")
+	h.Set("Referrer-Policy", "same-origin")
+	h.Set("Cache-Control", "no-store")
+
+	if p, ok := g.probes[strings.TrimPrefix(r.URL.Path, g.base)]; ok {
+		p.ServeHTTP(w, r)
+		return
+	}
+	if err := g.hosts.check(r); err != nil {
+		g.refuse(w, r, http.StatusForbidden, err.Error())
+		return
+	}
+	switch {
+	case strings.HasPrefix(r.URL.EscapedPath(), g.base+"/"):
+		http.StripPrefix(g.base, http.HandlerFunc(g.route)).ServeHTTP(w, r)
+	case r.URL.Path == g.base || r.URL.Path == "/":
+		http.Redirect(w, r, g.base+"/", http.StatusTemporaryRedirect)
+	default:
+		writeError(w, http.StatusNotFound, fmt.Sprintf("nothing is served here: every route is under %s/", g.base))
+	}
+}
+
+// route serves a request from which the base path has been removed.
+func (g *gate) route(w http.ResponseWriter, r *http.Request) {
+	if page, ok := g.pages[r.URL.Path]; ok {
+		page.ServeHTTP(w, r)
+		return
+	}
+	if !g.auth.accepts(r, time.Now()) {
+		w.Header().Set("WWW-Authenticate", `Bearer realm="blobbus"`)
+		g.refuse(w, r, http.StatusUnauthorized, `the token is missing or wrong: send the value of --http-token as "Authorization: Bearer TOKEN"`)
+		return
+	}
+	if own, ok := g.private[r.URL.Path]; ok {
+		own.ServeHTTP(w, r)
+		return
+	}
+	if g.readOnly && r.Method != http.MethodGet && r.Method != http.MethodHead {
+		g.refuse(w, r, http.StatusForbidden, "this console is read-only: use the blobbus command, or serve without --http-read-only")
+		return
+	}
+	g.next.ServeHTTP(w, r)
+}
+
+func (g *gate) refuse(w http.ResponseWriter, r *http.Request, status int, why string) {
+	g.log.Debug("request refused", "method", r.Method, "path", r.URL.Path, "remote", r.RemoteAddr, "why", why)
+	writeError(w, status, why)
+}
+
+// describeSession tells the page which controls to offer.
+func (g *gate) describeSession(w http.ResponseWriter, _ *http.Request) {
+	writeJSON(w, http.StatusOK, map[string]bool{"read_only": g.readOnly, "token_required": g.auth.required()})
+}
+
+// probe answers 200 unless check, which may be nil, fails.
+func probe(check func(context.Context) error) http.Handler {
+	return methods{http.MethodGet: func(w http.ResponseWriter, r *http.Request) {
+		if check != nil {
+			ctx, cancel := context.WithTimeout(r.Context(), readyTimeout)
+			defer cancel()
+			if err := check(ctx); err != nil {
+				writeError(w, http.StatusServiceUnavailable, err.Error())
+				return
+			}
+		}
+		w.Header().Set("Content-Type", "text/plain; charset=utf-8")
+		fmt.Fprintln(w, "ok")
+	}}
+}

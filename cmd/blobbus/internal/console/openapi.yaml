@@ -1,0 +1,653 @@
+openapi: 3.0.3
+info:
+  title: Blobbus
+  version: "1"
+  description: |
+    The HTTP routes of `blobbus serve` and, under the tag `history`, of `blobbus history serve`.
+    Routes tagged `logs` are also those of `logship.NewHandler`. Every GET also answers HEAD.
+    Every error is `{"errors":["one sentence"]}`. Any route may answer 401 (token), 403 (Host,
+    Origin or read-only mode), 405 (method) and 503 (no BlobServer or NATS).
+servers:
+  - url: .
+security:
+  - {}
+  - token: []
+tags:
+  - {name: blobs, description: The object store.}
+  - {name: logs, description: Workers and their logs. Times are Unix milliseconds.}
+  - {name: history, description: "Archives of finished jobs, as Flink's HistoryServer serves them."}
+  - {name: console, description: Served by both commands.}
+
+paths:
+  /blobs:
+    get:
+      tags: [blobs]
+      operationId: listBlobs
+      summary: List blobs in key order
+      parameters:
+        - {name: job, in: query, schema: {type: string}}
+        - {name: kind, in: query, schema: {type: string, enum: [artifact, message, log]}}
+        - {name: after, in: query, description: The `next` of the page before., schema: {type: string}}
+        - {name: limit, in: query, schema: {type: integer, minimum: 1, maximum: 1000, default: 100}}
+      responses:
+        "200":
+          description: One page.
+          content:
+            application/json:
+              schema:
+                type: object
+                additionalProperties: false
+                required: [blobs]
+                properties:
+                  blobs: {type: array, items: {$ref: "#/components/schemas/Info"}}
+                  next: {type: string, description: Absent on the last page.}
+        "400": {$ref: "#/components/responses/Invalid"}
+        default: {$ref: "#/components/responses/Error"}
+    put:
+      tags: [blobs]
+      operationId: putBlob
+      summary: Store the body as an artifact
+      description: Answers once the HA copy is made. Equal bytes get the same key, so a repeat is safe.
+      parameters:
+        - {name: job, in: query, schema: {type: string, default: default}}
+        - {name: label, in: query, description: Free text. A download is named after it., schema: {type: string}}
+        - {name: ttl, in: query, description: Ends the job's hold after this long., schema: {type: string, example: 12h}}
+      requestBody:
+        content:
+          "*/*": {schema: {type: string, format: binary}}
+      responses:
+        "201":
+          description: Stored.
+          headers:
+            Location: {required: true, schema: {type: string}}
+          content:
+            application/json: {schema: {$ref: "#/components/schemas/Info"}}
+        "400": {$ref: "#/components/responses/Invalid"}
+        "507":
+          description: A tier or the job's quota is full.
+          content: &error
+            application/json: {schema: {$ref: "#/components/schemas/Error"}}
+        default: {$ref: "#/components/responses/Error"}
+  /blobs/{job}/{name}:
+    description: "`{job}/{name}` is a key, as it is printed."
+    parameters:
+      - $ref: "#/components/parameters/Job"
+      - $ref: "#/components/parameters/Name"
+    get:
+      tags: [blobs]
+      operationId: getBlob
+      summary: Download a blob
+      description: If the blob cannot be read to its end, the connection is cut before Content-Length is reached.
+      parameters:
+        - $ref: "#/components/parameters/Range"
+      responses:
+        "200":
+          description: The bytes.
+          content: &bytes
+            application/octet-stream: {schema: {type: string, format: binary}}
+        "206":
+          description: The range.
+          headers:
+            Content-Range: {required: true, schema: {type: string}}
+          content: *bytes
+        "304": {description: If-None-Match names the ETag.}
+        "404": {$ref: "#/components/responses/NotFound"}
+        "410": {description: No good copy is left., content: *error}
+        "416": {description: The range lies outside the blob., content: *error}
+        default: {$ref: "#/components/responses/Error"}
+    delete:
+      tags: [blobs]
+      operationId: deleteBlob
+      summary: Drop the job's hold and delete at once
+      parameters:
+        - {name: force, in: query, description: Revoke the holds of others., schema: {type: boolean, default: false}}
+      responses:
+        "204": {description: Deleted.}
+        "404": {$ref: "#/components/responses/NotFound"}
+        "409": {description: Others hold the blob. The message names them., content: *error}
+        default: {$ref: "#/components/responses/Error"}
+  /blobs/{job}/{name}/info:
+    parameters:
+      - $ref: "#/components/parameters/Job"
+      - $ref: "#/components/parameters/Name"
+    get:
+      tags: [blobs]
+      operationId: statBlob
+      summary: Show a blob's holds and copies
+      responses:
+        "200":
+          description: The blob.
+          content:
+            application/json: {schema: {$ref: "#/components/schemas/Info"}}
+        "404": {$ref: "#/components/responses/NotFound"}
+        default: {$ref: "#/components/responses/Error"}
+  /status:
+    get:
+      tags: [blobs]
+      operationId: getStatus
+      summary: Show health, usage and jobs
+      responses:
+        "200":
+          description: The installation.
+          content:
+            application/json: {schema: {$ref: "#/components/schemas/Status"}}
+        default: {$ref: "#/components/responses/Error"}
+  /throughput:
+    get:
+      tags: [blobs]
+      operationId: watchThroughput
+      summary: Stream what the installation stores and deletes
+      responses:
+        "200":
+          description: Server-sent events, one a second. `x-events` gives the data of each type.
+          content:
+            text/event-stream:
+              schema: {type: string}
+              x-events: {message: Sample}
+        default: {$ref: "#/components/responses/Error"}
+
+  /taskmanagers:
+    get:
+      tags: [logs]
+      operationId: listWorkers
+      summary: List workers, gone ones too
+      responses:
+        "200":
+          description: Workers by id.
+          content:
+            application/json:
+              schema:
+                type: object
+                additionalProperties: false
+                required: [taskmanagers]
+                properties:
+                  taskmanagers: {type: array, items: {$ref: "#/components/schemas/Worker"}}
+        default: {$ref: "#/components/responses/Error"}
+  /taskmanagers/{id}:
+    parameters:
+      - $ref: "#/components/parameters/WorkerID"
+    get:
+      tags: [logs]
+      operationId: getWorker
+      summary: Show one worker
+      responses:
+        "200":
+          description: The worker.
+          content:
+            application/json: {schema: {$ref: "#/components/schemas/Worker"}}
+        "404": {$ref: "#/components/responses/NotFound"}
+        default: {$ref: "#/components/responses/WorkerError"}
+  /taskmanagers/{id}/logs:
+    parameters:
+      - $ref: "#/components/parameters/WorkerID"
+    get:
+      tags: [logs]
+      operationId: listLogs
+      summary: List a worker's files
+      responses:
+        "200":
+          description: Files by name.
+          content:
+            application/json:
+              schema:
+                type: object
+                additionalProperties: false
+                required: [logs]
+                properties:
+                  logs: {type: array, items: {$ref: "#/components/schemas/File"}}
+        "404": {$ref: "#/components/responses/NotFound"}
+        default: {$ref: "#/components/responses/WorkerError"}
+  /taskmanagers/{id}/logs/{file}:
+    parameters:
+      - $ref: "#/components/parameters/WorkerID"
+      - {name: file, in: path, required: true, description: A slash in the name may be literal or %2F., schema: {type: string}}
+    get:
+      tags: [logs]
+      operationId: getLog
+      summary: Download a file, byte for byte
+      parameters: &logParameters
+        - $ref: "#/components/parameters/Range"
+        - {name: download, in: query, description: Adds Content-Disposition., schema: {$ref: "#/components/schemas/Flag"}}
+      responses: &logResponses
+        "200":
+          description: The bytes.
+          headers:
+            Blobbus-Last-Words: {description: "`true` if this is the tail that a gone worker saved.", schema: {type: string}}
+          content: &logBytes
+            text/plain: {schema: {type: string, format: binary}}
+            application/gzip: {schema: {type: string, format: binary}}
+        "206":
+          description: The range.
+          headers:
+            Content-Range: {required: true, schema: {type: string}}
+          content: *logBytes
+        "404": {$ref: "#/components/responses/NotFound"}
+        "416": {description: The range lies outside the file., content: *error}
+        default: {$ref: "#/components/responses/WorkerError"}
+  /taskmanagers/{id}/log:
+    parameters:
+      - $ref: "#/components/parameters/WorkerID"
+    get:
+      tags: [logs]
+      operationId: getMainLog
+      summary: Download the main log
+      parameters: *logParameters
+      responses: *logResponses
+  /taskmanagers/{id}/stdout:
+    parameters:
+      - $ref: "#/components/parameters/WorkerID"
+    get:
+      tags: [logs]
+      operationId: getStdout
+      summary: Download the standard output
+      parameters: *logParameters
+      responses: *logResponses
+  /logs/lines:
+    get:
+      tags: [logs]
+      operationId: getLines
+      summary: Read a page of decoded lines
+      description: With neither `before` nor `from`, the last lines. An offset inside a line means that line's start.
+      parameters:
+        - {name: worker, in: query, required: true, schema: {type: string}}
+        - {name: file, in: query, description: The main log if absent., schema: {type: string}}
+        - {name: limit, in: query, schema: {type: integer, minimum: 1, maximum: 5000, default: 200}}
+        - {name: before, in: query, description: "A batch's `start`, for the page before it.", schema: {$ref: "#/components/schemas/Size"}}
+        - {name: from, in: query, description: "A batch's `end`, for the page after it.", schema: {$ref: "#/components/schemas/Size"}}
+        - $ref: "#/components/parameters/MaxLine"
+      responses:
+        "200":
+          description: The page.
+          content:
+            application/json: {schema: {$ref: "#/components/schemas/Batch"}}
+        "400": {$ref: "#/components/responses/Invalid"}
+        "404": {$ref: "#/components/responses/NotFound"}
+        default: {$ref: "#/components/responses/WorkerError"}
+  /logs/search:
+    get:
+      tags: [logs]
+      operationId: searchLogs
+      summary: Search at the workers
+      parameters:
+        - {name: q, in: query, required: true, schema: {type: string}}
+        - $ref: "#/components/parameters/AnyWorker"
+        - {name: file, in: query, description: A name or a glob. Every file if absent., schema: {type: string}}
+        - $ref: "#/components/parameters/Regex"
+        - $ref: "#/components/parameters/IgnoreCase"
+        - {name: context, in: query, description: Lines on each side of a match., schema: {type: integer, minimum: 0, maximum: 100}}
+        - {name: limit, in: query, description: The most matches., schema: {type: integer, minimum: 1, default: 1000}}
+        - {name: from, in: query, description: Where to start in one file., schema: {$ref: "#/components/schemas/Size"}}
+        - $ref: "#/components/parameters/MaxLine"
+      responses:
+        "200":
+          description: >-
+            Server-sent events, the oldest match of each file first. `x-events` gives the data of each type.
+            A `problem` concerns one worker and the stream goes on; `end` is the last.
+          content:
+            text/event-stream:
+              schema: {type: string}
+              x-events: {lines: Batch, problem: Error, end: End}
+        "400": {$ref: "#/components/responses/Invalid"}
+        "404": {$ref: "#/components/responses/NotFound"}
+        default: {$ref: "#/components/responses/WorkerError"}
+  /logs/follow:
+    get:
+      tags: [logs]
+      operationId: followLogs
+      summary: Stream new lines, through rotations
+      parameters:
+        - $ref: "#/components/parameters/AnyWorker"
+        - {name: file, in: query, description: The main log if absent., schema: {type: string}}
+        - {name: cursor, in: query, description: "A batch's `cursor`, to start just after it.", schema: {type: string}}
+        - {name: tail, in: query, description: How many earlier lines to start with., schema: {type: integer, minimum: 0, default: 0}}
+        - {name: q, in: query, description: Sends only lines that match., schema: {type: string}}
+        - $ref: "#/components/parameters/Regex"
+        - $ref: "#/components/parameters/IgnoreCase"
+        - $ref: "#/components/parameters/MaxLine"
+        - {name: Last-Event-ID, in: header, description: Resumes with no line dropped or repeated., schema: {type: string}}
+      responses:
+        "200":
+          description: >-
+            Server-sent events, with a comment every 10 seconds as a heartbeat. `x-events` gives the data of each type.
+            A `problem` says that a worker went silent, and its next `lines` that it is back; `end` that there can be no more.
+          content:
+            text/event-stream:
+              schema: {type: string}
+              x-events: {lines: Batch, problem: Error, end: End}
+        "400": {$ref: "#/components/responses/Invalid"}
+        "404": {$ref: "#/components/responses/NotFound"}
+        default: {$ref: "#/components/responses/WorkerError"}
+
+  /config:
+    get:
+      tags: [history]
+      operationId: getHistoryConfig
+      summary: Show the settings that Flink's dashboard reads
+      responses: &document
+        "200":
+          description: A document in Flink's shape.
+          content:
+            application/json: {schema: {type: object}}
+        "404": {$ref: "#/components/responses/NotFound"}
+        default: {$ref: "#/components/responses/Error"}
+  /jobs/overview:
+    get:
+      tags: [history]
+      operationId: listJobs
+      summary: List the jobs of all archives
+      responses:
+        "200":
+          description: Jobs by id.
+          content:
+            application/json:
+              schema:
+                type: object
+                required: [jobs]
+                properties:
+                  jobs: {type: array, items: {type: object, required: [jid], properties: {jid: {type: string}}}}
+        default: {$ref: "#/components/responses/Error"}
+  /jobs/{id}:
+    parameters:
+      - $ref: "#/components/parameters/ArchiveID"
+    get: {tags: [history], operationId: getJob, summary: Show a job and its vertices, responses: *document}
+  /jobs/{id}/{document}:
+    parameters:
+      - $ref: "#/components/parameters/ArchiveID"
+      - $ref: "#/components/parameters/Document"
+    get: {tags: [history], operationId: getJobDocument, summary: Read any document of a job's archive, responses: *document}
+  /applications/overview:
+    get:
+      tags: [history]
+      operationId: listApplications
+      summary: List the applications of all archives
+      responses:
+        "200":
+          description: Applications by id.
+          content:
+            application/json:
+              schema:
+                type: object
+                required: [applications]
+                properties:
+                  applications: {type: array, items: {type: object, required: [id], properties: {id: {type: string}}}}
+        default: {$ref: "#/components/responses/Error"}
+  /applications/{id}:
+    parameters:
+      - $ref: "#/components/parameters/ArchiveID"
+    get: {tags: [history], operationId: getApplication, summary: Show an application and its jobs, responses: *document}
+  /applications/{id}/{document}:
+    parameters:
+      - $ref: "#/components/parameters/ArchiveID"
+      - $ref: "#/components/parameters/Document"
+    get: {tags: [history], operationId: getApplicationDocument, summary: Read any document of an application's archive, responses: *document}
+
+  /session:
+    get:
+      tags: [console]
+      operationId: getSession
+      summary: Say what this console allows
+      responses:
+        "200":
+          description: The caller may use the console.
+          content:
+            application/json:
+              schema:
+                type: object
+                additionalProperties: false
+                required: [read_only, token_required]
+                properties:
+                  read_only: {type: boolean}
+                  token_required: {type: boolean}
+        default: {$ref: "#/components/responses/Error"}
+    post:
+      tags: [console]
+      operationId: signIn
+      summary: Exchange the token for a cookie that lasts seven days
+      responses: &done
+        "204": {description: Done.}
+        default: {$ref: "#/components/responses/Error"}
+    delete: {tags: [console], operationId: signOut, summary: Clear the cookie, responses: *done}
+  /healthz:
+    get:
+      tags: [console]
+      operationId: getHealth
+      summary: Say that the process runs
+      description: Needs no token, allowed host or base path.
+      security: []
+      responses:
+        "200": &text
+          description: Plain text.
+          content:
+            text/plain: {schema: {type: string}}
+  /readyz:
+    get:
+      tags: [console]
+      operationId: getReadiness
+      summary: Say whether the process can serve
+      description: Needs no token, allowed host or base path.
+      security: []
+      responses:
+        "200": *text
+        "503": {description: Not ready., content: *error}
+  /metrics:
+    get:
+      tags: [blobs]
+      operationId: getMetrics
+      summary: Show Prometheus metrics
+      responses:
+        "200": *text
+        default: {$ref: "#/components/responses/Error"}
+  /openapi.yaml:
+    get:
+      tags: [console]
+      operationId: getOpenAPI
+      summary: Get this file
+      security: []
+      responses:
+        "200":
+          description: OpenAPI 3.0.
+          content:
+            application/yaml: {}
+
+components:
+  securitySchemes:
+    token: {type: http, scheme: bearer, description: The value of --http-token.}
+  parameters:
+    Job: {name: job, in: path, required: true, schema: {type: string}}
+    Name: {name: name, in: path, required: true, description: "The kind, a hyphen and an id.", schema: {type: string}}
+    Range: {name: Range, in: header, description: One range of bytes., schema: {type: string, example: bytes=0-1023}}
+    WorkerID: {name: id, in: path, required: true, schema: {type: string}}
+    AnyWorker: {name: worker, in: query, description: Every worker if absent., schema: {type: string}}
+    Regex: {name: regex, in: query, description: Takes `q` as an RE2 expression rather than plain text., schema: {$ref: "#/components/schemas/Flag"}}
+    IgnoreCase: {name: ignoreCase, in: query, schema: {$ref: "#/components/schemas/Flag"}}
+    MaxLine: {name: maxLine, in: query, description: The most bytes of text from one line., schema: {type: integer, minimum: 1, maximum: 16777216, default: 16384}}
+    ArchiveID: {name: id, in: path, required: true, schema: {type: string}}
+    Document: {name: document, in: path, required: true, description: The rest of the path. It may hold slashes., schema: {type: string, example: exceptions}}
+  responses:
+    Error: {description: A failure., content: *error}
+    Invalid: {description: A parameter or the body is wrong., content: *error}
+    NotFound: {description: There is no such thing., content: *error}
+    WorkerError:
+      description: "409: two workers have the name, or the file changed. 410: the worker is gone and left no last words. 503: it is busy. 504: it is silent."
+      content: *error
+  schemas:
+    Size: {type: integer, format: int64, minimum: 0}
+    Flag: {type: integer, enum: [1]}
+    Tier: {type: string, enum: [local, ha]}
+    Error:
+      type: object
+      additionalProperties: false
+      required: [errors]
+      properties:
+        errors: {type: array, minItems: 1, items: {type: string}}
+        code: {type: string, description: On the log routes., example: unknown_file}
+        worker: {type: string, description: In a `problem` event.}
+    Info:
+      type: object
+      additionalProperties: false
+      required: [key, size, created, ref_count, holds, copies]
+      properties:
+        key: {type: string}
+        size: {$ref: "#/components/schemas/Size"}
+        digest: {type: string, description: SHA-256 in hex.}
+        label: {type: string}
+        created: {type: string, format: date-time}
+        ref_count: {type: integer}
+        holds: {type: array, nullable: true, items: {$ref: "#/components/schemas/Hold"}}
+        copies: {type: array, nullable: true, items: {$ref: "#/components/schemas/Copy"}}
+        delete_at: {type: string, format: date-time, description: Absent while the blob is held.}
+        verified: {type: boolean, description: A BlobServer has checked the digest.}
+        awaiting_copy: {type: boolean}
+        lost: {type: boolean}
+    Hold:
+      type: object
+      additionalProperties: false
+      required: [name]
+      properties:
+        name: {type: string}
+        expires: {type: string, format: date-time}
+        lease: {type: string}
+        receivers: {type: integer, description: How many have yet to acknowledge.}
+        stream: {type: string}
+        sequence: {$ref: "#/components/schemas/Size"}
+    Copy:
+      type: object
+      additionalProperties: false
+      required: [tier, bucket, upload, stored]
+      properties:
+        tier: {$ref: "#/components/schemas/Tier"}
+        bucket: {type: string}
+        upload: {type: string}
+        stored: {$ref: "#/components/schemas/Size"}
+        compressed: {type: boolean}
+    Status:
+      type: object
+      additionalProperties: false
+      required: [namespace, ha, blobs, holds, bytes, awaiting_copy, lost_count, tiers, buckets, jobs, retention_ns]
+      properties:
+        namespace: {type: string}
+        housekeeper: {type: string}
+        ha: {type: boolean}
+        blobs: {type: integer}
+        holds: {type: integer}
+        bytes: {$ref: "#/components/schemas/Size"}
+        awaiting_copy: {$ref: "#/components/schemas/Size"}
+        max_awaiting_copy: {type: integer, format: int64}
+        bytes_put: {$ref: "#/components/schemas/Size"}
+        lost_count: {type: integer}
+        lost: {type: array, nullable: true, items: {type: string}}
+        tiers: {type: array, nullable: true, items: {$ref: "#/components/schemas/TierStatus"}}
+        buckets: {type: array, nullable: true, items: {$ref: "#/components/schemas/BucketStatus"}}
+        jobs: {type: array, nullable: true, items: {$ref: "#/components/schemas/JobStatus"}}
+        retention_ns: {type: integer, format: int64}
+    TierStatus:
+      type: object
+      additionalProperties: false
+      properties:
+        tier: {$ref: "#/components/schemas/Tier"}
+        bytes: {$ref: "#/components/schemas/Size"}
+        quota: {type: integer, format: int64, description: None unless positive.}
+    BucketStatus:
+      type: object
+      additionalProperties: false
+      properties:
+        name: {type: string}
+        tier: {$ref: "#/components/schemas/Tier"}
+        node: {type: string}
+        replicas: {type: integer}
+        memory: {type: boolean}
+        bytes: {$ref: "#/components/schemas/Size"}
+        max_bytes: {type: integer, format: int64, description: None unless positive.}
+        messages: {$ref: "#/components/schemas/Size"}
+        error: {type: string}
+    JobStatus:
+      type: object
+      additionalProperties: false
+      properties:
+        name: {type: string}
+        open: {type: boolean}
+        blobs: {type: integer}
+        bytes: {$ref: "#/components/schemas/Size"}
+    Sample:
+      type: object
+      additionalProperties: false
+      required: [seconds, stored, stored_bytes, deleted, deleted_bytes]
+      properties:
+        seconds: {type: number, description: The time that the counts cover.}
+        stored: {type: integer}
+        stored_bytes: {$ref: "#/components/schemas/Size"}
+        deleted: {type: integer}
+        deleted_bytes: {$ref: "#/components/schemas/Size"}
+    Worker:
+      type: object
+      additionalProperties: false
+      required: [id, name, state, duplicate, lastWords, timeSinceLastHeartbeat]
+      properties:
+        id: {type: string, description: "The name, or `name~instance` when the name alone is not enough."}
+        name: {type: string}
+        state: {type: string, enum: [alive, silent, gone]}
+        duplicate: {type: boolean, description: Another live worker has this name.}
+        lastWords: {type: boolean}
+        host: {type: string}
+        pid: {type: integer}
+        started: {type: integer, format: int64}
+        timeSinceLastHeartbeat: {type: integer, format: int64, description: "When it was last seen: a time, as in Flink."}
+        path: {type: string}
+        dataPort: &flinkNumber {type: integer, description: For Flink's clients.}
+        jmxPort: *flinkNumber
+        slotsNumber: *flinkNumber
+        freeSlots: *flinkNumber
+        totalResource: &flinkObject {type: object, description: For Flink's clients.}
+        freeResource: *flinkObject
+        hardware: *flinkObject
+        memoryConfiguration: *flinkObject
+        metrics: *flinkObject
+        allocatedSlots: {type: array, items: {type: object}, description: For Flink's clients.}
+    File:
+      type: object
+      additionalProperties: false
+      required: [name, size, mtime]
+      properties:
+        name: {type: string}
+        size: {$ref: "#/components/schemas/Size"}
+        mtime: {type: integer, format: int64}
+        main: {type: boolean}
+        lastWords: {type: boolean}
+        start: {type: integer, format: int64, description: How many bytes at the start are no longer kept.}
+    Line:
+      type: object
+      additionalProperties: false
+      required: [offset, end, text]
+      properties:
+        offset: {type: integer, format: int64, description: "In the file's bytes, unpacked if it is gzip."}
+        end: {type: integer, format: int64}
+        text: {type: string, description: "Decoded, without its line ending and colour codes."}
+        partial: {type: boolean, description: It has no ending yet. A follow sends it again at the same offset.}
+        cut: {type: boolean, description: The text is only a part of the line.}
+        number: {type: integer, format: int64, description: In a search from the start of the file.}
+        match: {type: boolean}
+        spans:
+          type: array
+          description: Where the matches are, as UTF-16 indexes into the text.
+          items: {type: array, minItems: 2, maxItems: 2, items: {type: integer}}
+    Batch:
+      type: object
+      additionalProperties: false
+      required: [worker, file, lines, start, end, atStart, atEnd, generation]
+      properties:
+        worker: {type: string}
+        file: {$ref: "#/components/schemas/File"}
+        lines: {type: array, items: {$ref: "#/components/schemas/Line"}}
+        start: {$ref: "#/components/schemas/Size"}
+        end: {$ref: "#/components/schemas/Size"}
+        atStart: {type: boolean}
+        atEnd: {type: boolean}
+        generation: {type: string, description: Changes when the name comes to mean another file.}
+        cursor: {type: string}
+        notice: {type: string, enum: [rotated, truncated, gap], description: What happened before these lines. A gap is lines lost for good.}
+    End:
+      type: object
+      additionalProperties: false
+      properties:
+        matches: {type: integer}
+        limited: {type: boolean, description: The search stopped at its limit.}

@@ -1,0 +1,94 @@
+// The two streams of log lines: search and follow.
+
+import { stream, subscribe, url } from "./api.js";
+import { fill, h } from "./dom.js";
+import { count } from "./format.js";
+import { badge, messageOf, muted } from "./widgets.js";
+
+/** @import { Query, ServerEvent } from "./api.js" */
+/** @import { Batch, LogView } from "./log-view.js" */
+/** @typedef {{worker?: string, errors: string[]}} Problem */
+
+/** With the widest context, this many matches still fit in a LogView. */
+const matchLimit = 300;
+
+/** @template T @param {ServerEvent[]} events @param {string} type @returns {T[]} */
+const only = (events, type) => events.filter((e) => e.type === type).map((e) => JSON.parse(e.data));
+
+/** Runs a search at the workers, and tells its progress in status.
+ * @param {Query} query @param {AbortSignal} signal @param {HTMLElement} status @param {(batches: Batch[]) => void} found
+ * @returns {Promise<{matches: number, limited: boolean} | undefined>} nothing if it failed or was stopped */
+export async function search(query, signal, status, found) {
+  /** @type {string[]} */
+  const problems = [];
+  let matches = 0, limited = false, progress = "";
+  /** @param {string} text */
+  const tell = (text) => fill(status, h("strong", {}, count(matches, "match", "matches")), muted(text), problems.map((p) => badge(p, "bad", p)));
+  tell("Searching…");
+  try {
+    await stream(url(["logs", "search"], { ...query, limit: matchLimit }), signal, (events) => {
+      const batches = /** @type {Batch[]} */ (only(events, "lines"));
+      for (const { lines, end, file } of batches) {
+        matches += lines.filter((line) => line.match).length;
+        // The offsets of a packed file run past its size.
+        progress = query.worker && end <= file.size && !file.name.endsWith(".gz") ? ` ${Math.floor((100 * end) / (file.size || 1))}% of ${file.name}` : "";
+      }
+      for (const problem of /** @type {Problem[]} */ (only(events, "problem"))) problems.push(problem.errors[0]);
+      limited ||= /** @type {{limited: boolean}[]} */ (only(events, "end")).some((end) => end.limited);
+      found(batches);
+      tell(`Searching…${progress}`);
+    });
+  } catch (error) {
+    if (signal.aborted) return undefined;
+    problems.push(messageOf(error));
+    tell("The search did not finish.");
+    return undefined;
+  }
+  tell(limited ? "and there may be more" : "");
+  return { matches, limited };
+}
+
+/** Appends new lines to a view, and tells the connection's state in status. It
+ * returns when signal aborts, when there can be no more, or when the view is so
+ * full that going on would push out the lines being read.
+ * @param {Query} query @param {AbortSignal} signal @param {HTMLElement} status @param {LogView} view @param {(batches: Batch[]) => void} appended */
+export async function follow(query, signal, status, view, appended) {
+  const full = new AbortController();
+  /** @type {Map<string | undefined, string>} */
+  const problems = new Map();
+  let unseen = false;
+  const tell = () => fill(status,
+    (!query.worker || problems.size === 0) && badge("live", "good"),
+    [...problems.values()].map((p) => badge(p, "warn", p)),
+    unseen && h("button", { type: "button", class: "aside", onclick: () => view.scrollToBottom() }, "New lines below"));
+  const stop = AbortSignal.any([signal, full.signal]);
+  view.element.addEventListener("scroll", () => {
+    if (!unseen || !view.atBottom) return;
+    unseen = false;
+    tell();
+  }, { signal: stop });
+
+  fill(status, badge("connecting"));
+  view.atEnd = true;
+  try {
+    await subscribe(url(["logs", "follow"], query), stop, (events) => {
+      for (const event of events) {
+        const { worker, errors } = /** @type {Problem} */ (JSON.parse(event.data));
+        if (event.type === "problem") problems.set(worker, errors[0]);
+        else problems.delete(worker);
+      }
+      const batches = /** @type {Batch[]} */ (only(events, "lines"));
+      const stick = view.atBottom;
+      view.append(batches, !stick);
+      appended(batches);
+      if (stick) view.scrollToBottom();
+      unseen = !stick && (unseen || batches.some((batch) => batch.lines.length > 0));
+      tell();
+      if (!view.atEnd) full.abort();
+    }, (error) => fill(status, badge("reconnecting", "warn"), muted(messageOf(error))));
+    if (!signal.aborted) fill(status, muted(full.signal.aborted ? "Paused, to keep the lines that you are reading." : "There will be no more lines."));
+  } catch (error) {
+    fill(status, badge(messageOf(error), "bad"));
+  }
+  full.abort();
+}

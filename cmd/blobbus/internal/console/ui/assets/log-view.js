@@ -1,0 +1,273 @@
+// A bounded window of log lines on the page.
+
+import { link } from "./api.js";
+import { fill, h } from "./dom.js";
+import { bytes, count } from "./format.js";
+import { fieldLine, plainLine } from "./log-line.js";
+import { continues, parse } from "./log-parse.js";
+
+/** @import { Level, Parsed, Span } from "./log-parse.js" */
+
+/** @typedef {{name: string, size: number, mtime: number, start?: number, main?: boolean, lastWords?: boolean}} LogFile */
+/** @typedef {{offset: number, end: number, text: string, number?: number, partial?: boolean, cut?: boolean, match?: boolean, spans?: Span[]}} Line */
+
+/** @typedef {object} Batch
+ * @property {string} worker
+ * @property {LogFile} file
+ * @property {Line[]} lines
+ * @property {number} start
+ * @property {number} end
+ * @property {boolean} atStart
+ * @property {boolean} atEnd
+ * @property {string} generation changes when the name comes to mean another file
+ * @property {string} [cursor]
+ * @property {keyof typeof notices} [notice] */
+
+/** @typedef {object} Row
+ * @property {string} worker
+ * @property {string} file
+ * @property {string} generation
+ * @property {Line} line
+ * @property {Parsed} parsed
+ * @property {boolean} [notice] the row tells of a rotation, and is not in the file
+ * @property {Row} [head] the first row of its entry, unless it is that row
+ * @property {number} tail how many rows carry on this one
+ * @property {boolean} [folded]
+ * @property {boolean} [gap] lines are left out before it
+ * @property {HTMLElement} [element]
+ * @property {string} [drawn] the state that element shows */
+
+/** @typedef {object} Options
+ * @property {boolean} [sources] name each line's worker
+ * @property {boolean} [gaps] mark where lines are left out
+ * @property {(row: Row) => unknown} [pick] handles a click on a line's link
+ * @property {(row: Row) => unknown} [expand] fetches more of a cut line */
+
+// Lines that a filter hides cost no elements, so many more of them may stay.
+const limits = { shown: 4000, rows: 100_000, characters: 16_000_000 };
+
+const notices = {
+  rotated: "The file was rotated. A new one starts here.",
+  truncated: "The file was truncated. It starts again here.",
+  gap: "Some lines were gone before they could be read.",
+};
+
+/** @param {Row} row */
+export const rowLink = (row) => link(["workers", row.worker, "logs", row.file], { at: row.line.offset, gen: row.generation });
+
+/** @param {Row} row @returns {Level} */
+function levelOf(row) {
+  const { parsed } = row.head ?? row;
+  return parsed.level ?? (parsed.trace === "start" ? "error" : "other");
+}
+
+/** @param {Batch} batch */
+function rowsOf(batch) {
+  const common = { worker: batch.worker, file: batch.file.name, generation: batch.generation, tail: 0 };
+  /** @type {Row[]} */
+  const rows = batch.lines.map((line) => ({ ...common, line, parsed: parse(line.text) }));
+  if (batch.notice) {
+    rows.unshift({ ...common, notice: true, parsed: {}, line: { offset: batch.start, end: batch.start, text: notices[batch.notice] } });
+  }
+  return rows;
+}
+
+export class LogView {
+  /** @type {Row[]} */
+  rows = [];
+  /** The rows that have an element. @type {Row[]} */
+  shown = [];
+  /** @type {Row | undefined} */
+  selected;
+  /** @type {Set<Level>} */
+  hidden = new Set();
+  raw = false;
+  /** Whether the window reaches each end of its source. Trimming clears them. */
+  atStart = false;
+  atEnd = false;
+
+  above = h("div", { class: "edge" });
+  below = h("div", { class: "edge" });
+  #list = h("div", { class: "lines" });
+  element = h("div", { class: "log", tabindex: 0, role: "region", "aria-label": "Log lines" }, this.above, this.#list, this.below);
+  #options;
+
+  /** @param {Options} [options] */
+  constructor(options = {}) {
+    this.#options = options;
+  }
+
+  get atBottom() {
+    const e = this.element;
+    return e.scrollHeight - e.scrollTop - e.clientHeight < 40;
+  }
+
+  scrollToBottom() {
+    this.element.scrollTop = this.element.scrollHeight;
+  }
+
+  clear() {
+    this.rows = [];
+    this.selected = undefined;
+  }
+
+  /** @param {Batch} batch */
+  prepend(batch) {
+    this.rows = [...rowsOf(batch), ...this.rows];
+    this.update(this.rows[0]);
+  }
+
+  /** @param {Batch[]} batches @param {boolean} [stay] keep what is being read rather than what is new */
+  append(batches, stay) {
+    for (const batch of batches) {
+      const rows = rowsOf(batch);
+      // An unfinished line comes again, longer, at the same offset.
+      const i = this.rows.findLastIndex((row) => row.worker === batch.worker && row.file === batch.file.name);
+      const last = this.rows[i]?.line;
+      if (last?.partial && !batch.notice && last.offset === batch.lines[0]?.offset) this.rows.splice(i, 1);
+      for (const row of rows) this.rows.push(row);
+    }
+    this.update(stay ? undefined : this.rows.at(-1));
+  }
+
+  /** Puts another reading of a row's line in its place. @param {Row} row @param {Line} line */
+  replace(row, line) {
+    Object.assign(row, { line, parsed: parse(line.text), drawn: undefined });
+    this.update();
+  }
+
+  /** @param {Row | undefined} row @param {ScrollLogicalPosition} block */
+  select(row, block) {
+    this.selected = row;
+    if (row?.head) row.head.folded = false;
+    this.update(row);
+    row?.element?.scrollIntoView({ block, inline: "start" });
+  }
+
+  /** The row so many steps from the selected one, or else the first in sight. @param {number} steps */
+  neighbour(steps) {
+    const i = this.selected ? this.shown.indexOf(this.selected) : -1;
+    return i < 0 ? this.#inSight() : (this.shown[i + steps] ?? this.selected);
+  }
+
+  /** @param {Row} row */
+  fold(row) {
+    const head = row.head ?? row;
+    head.folded = !head.folded;
+    if (this.selected?.head === head) this.selected = head;
+    this.update();
+  }
+
+  /** Brings the page in line with the rows, without moving the lines in sight.
+   * @param {Row} [centre] trimming keeps the rows round this one; by default, those in sight */
+  update(centre) {
+    const anchor = this.#inSight();
+    const top = anchor?.element?.getBoundingClientRect().top ?? 0;
+    this.#group();
+    this.#trim(centre ?? anchor);
+
+    const before = this.shown;
+    this.shown = this.rows.filter((row) => this.#visible(row));
+    const staying = new Set(this.shown);
+    for (const row of before.filter((row) => !staying.has(row))) {
+      row.element?.remove();
+      row.element = row.drawn = undefined;
+    }
+    let next = this.#list.firstChild;
+    for (const row of this.shown) {
+      const element = this.#draw(row);
+      if (element === next) next = element.nextSibling;
+      else this.#list.insertBefore(element, next);
+    }
+    if (anchor?.element) this.element.scrollTop += anchor.element.getBoundingClientRect().top - top;
+  }
+
+  #inSight() {
+    const edge = this.element.getBoundingClientRect().top;
+    let low = 0;
+    for (let high = this.shown.length - 1; low < high; ) {
+      const middle = (low + high) >> 1;
+      if ((this.shown[middle].element?.getBoundingClientRect().top ?? 0) < edge) low = middle + 1;
+      else high = middle;
+    }
+    return this.shown.at(low);
+  }
+
+  /** Joins each stack trace to the line that began it, across pages and batches. */
+  #group() {
+    /** @type {Map<string, Row>} */
+    const latest = new Map();
+    for (const row of this.rows) {
+      const previous = latest.get(row.worker);
+      const head = previous?.head ?? previous;
+      row.gap = !!previous && previous.line.end !== row.line.offset;
+      row.head = head && !row.gap && !row.notice && !head.notice && continues(row.parsed, head.parsed) ? head : undefined;
+      row.tail = 0;
+      if (row.head) row.head.tail++;
+      latest.set(row.worker, row);
+    }
+  }
+
+  /** @param {Row} row */
+  #visible(row) {
+    return row.notice || row === this.selected || (!this.hidden.has(levelOf(row)) && !row.head?.folded);
+  }
+
+  /** @param {Row} [centre] */
+  #trim(centre) {
+    const { rows } = this;
+    let shown = 0, characters = 0;
+    let from = Math.max(0, centre ? rows.indexOf(centre) : rows.length), to = from;
+    while ((from > 0 || to < rows.length) && shown < limits.shown && to - from < limits.rows && characters < limits.characters) {
+      for (const row of [to < rows.length && rows[to++], from > 0 && rows[--from]]) {
+        if (!row) continue;
+        shown += Number(this.#visible(row));
+        characters += row.line.text.length;
+      }
+    }
+    this.atStart &&= from === 0;
+    this.atEnd &&= to === rows.length;
+    this.rows = rows.slice(from, to);
+  }
+
+  /** @param {Row} row */
+  #draw(row) {
+    const { line, parsed } = row;
+    const { sources, gaps, pick, expand } = this.#options;
+    const element = (row.element ??= h("div"));
+    const className = row.notice ? "line notice-line" : ["line", levelOf(row), row.head && "more", gaps && row.gap && "gap",
+      row === this.selected && "selected"].filter(Boolean).join(" ");
+    if (element.className !== className) element.className = className;
+
+    const state = `${row.tail} ${row.folded} ${parsed.fields && this.raw}`;
+    if (row.drawn === state) return element;
+    row.drawn = state;
+    const source = sources && h("span", { class: "source", title: row.file, "--hue": hue(row.worker) }, row.worker);
+    if (row.notice) {
+      fill(element, source, line.text);
+      return element;
+    }
+    /** @param {Event} event */
+    const onclick = (event) => {
+      if (!pick || (event instanceof MouseEvent && (event.ctrlKey || event.metaKey || event.shiftKey))) return;
+      event.preventDefault();
+      pick(row);
+    };
+    const more = count(row.tail, "more line");
+    fill(element,
+      h("a", { class: "gutter", href: rowLink(row), tabindex: line.match ? 0 : -1, title: "Link to this line", onclick }, line.number ?? "#"),
+      source,
+      row.tail > 0
+        ? h("button", { type: "button", class: "fold", tabindex: -1, title: more, "aria-label": more, "aria-expanded": String(!row.folded), onclick: () => this.fold(row) })
+        : h("span", { class: "fold" }),
+      h("span", { class: "text" },
+        parsed.fields && !this.raw && !line.spans ? fieldLine(parsed.fields) : plainLine(line.text, parsed, line.spans ?? []),
+        line.cut && h("span", { class: "aside" }, `cut from ${bytes(line.end - line.offset)}`),
+        line.cut && expand && h("button", { type: "button", class: "aside", onclick: () => expand(row) }, "show more"),
+        row.folded && row.tail > 0 && h("span", { class: "aside" }, more)));
+    return element;
+  }
+}
+
+/** A steady colour for a name. @param {string} name */
+const hue = (name) => [...name].reduce((sum, c) => (sum * 31 + c.charCodeAt(0) * 137) % 360, 0);

@@ -1,0 +1,83 @@
+// How full the tiers are, and what flows through them.
+
+import { getJSON, subscribe } from "./api.js";
+import { blobLink, tierNames } from "./blobs.js";
+import { chart } from "./chart.js";
+import { fill, h } from "./dom.js";
+import { bytes, count, duration, number } from "./format.js";
+import { badge, card, figure, heading, live, muted, notice, table } from "./widgets.js";
+
+/** @import { Visit } from "./shell.js" */
+
+/** @typedef {object} Status
+ * @property {string} namespace
+ * @property {boolean} ha
+ * @property {number} blobs
+ * @property {number} holds
+ * @property {number} bytes
+ * @property {number} awaiting_copy
+ * @property {number} max_awaiting_copy
+ * @property {number} lost_count
+ * @property {string[] | null} lost
+ * @property {{tier: "local" | "ha", bytes: number, quota: number}[] | null} tiers
+ * @property {{name: string, tier: "local" | "ha", node: string, replicas: number, memory: boolean, bytes: number, max_bytes: number, error?: string}[] | null} buckets
+ * @property {{name: string, open: boolean, blobs: number, bytes: number}[] | null} jobs
+ * @property {number} retention_ns */
+
+/** @typedef {{seconds: number, stored: number, stored_bytes: number, deleted: number, deleted_bytes: number}} Sample */
+
+/** @param {number} used @param {number} limit none if not positive */
+const usage = (used, limit) => limit > 0
+  ? h("span", { class: "row nowrap" },
+    h("span", { class: `meter ${used > 0.9 * limit ? "bad" : "good"}`, "aria-hidden": "true", "--share": `${Math.min(100, (100 * used) / limit)}%` }),
+    muted(`${Math.round((100 * used) / limit)}% of ${bytes(limit)}`))
+  : muted("no quota");
+
+/** @param {Visit} visit */
+export function storagePage({ signal }) {
+  const about = h("div", { class: "grow muted" });
+  const connection = h("div", { role: "status" });
+  /** @type {[string, string][]} */
+  const flows = [["Stored", "first"], ["Deleted", "third"]];
+  const volume = chart("Throughput", "1 min", (n) => `${bytes(n)}/s`, 1024, flows);
+  const rate = chart("Blobs a second", "1 min", number, 1000, flows);
+  const tiers = chart("Tier usage", "2 min", bytes, 1024, [[tierNames.local, "first"], [tierNames.ha, "second"]]);
+
+  subscribe("throughput", signal, (events) => {
+    fill(connection, badge("live", "good"));
+    for (const event of events) {
+      const s = /** @type {Sample} */ (JSON.parse(event.data));
+      volume.add(s.stored_bytes / s.seconds, s.deleted_bytes / s.seconds);
+      rate.add(s.stored / s.seconds, s.deleted / s.seconds);
+    }
+  }, () => fill(connection, badge("reconnecting", "warn")));
+
+  async function load() {
+    const status = /** @type {Status} */ (await getJSON("status", signal));
+    tiers.add(...["local", "ha"].map((tier) => status.tiers?.find((t) => t.tier === tier)?.bytes ?? 0));
+    return status;
+  }
+  const list = live(signal, load, (status) => {
+    fill(about, `namespace ${status.namespace} · retention ${duration(status.retention_ns / 1e6)}`);
+    return [
+      status.lost_count > 0 && notice("bad", `${count(status.lost_count, "blob has", "blobs have")} no good copy left:`,
+        (status.lost ?? []).slice(0, 10).map((key) => h("div", {}, h("a", { class: "mono", href: blobLink(key) }, key)))),
+      h("div", { class: "figures" },
+        figure("Blobs", number(status.blobs), `${bytes(status.bytes)} · ${count(status.holds, "hold")}`),
+        (status.tiers ?? []).map((t) => figure(`${tierNames[t.tier]} tier`, bytes(t.bytes), usage(t.bytes, t.quota))),
+        status.ha
+          ? figure("Awaiting an HA copy", bytes(status.awaiting_copy), usage(status.awaiting_copy, status.max_awaiting_copy))
+          : figure("HA copies", "Off", "Each blob has one copy.")),
+      h("div", { class: "charts" }, volume.element, rate.element, tiers.element),
+      card("Buckets", table(status.buckets ?? [], [
+        ["Bucket", (b) => h("div", { class: "row" }, h("code", {}, b.name), b.memory && badge("memory"), b.error && badge(b.error, "bad", b.error))],
+        ["Tier", (b) => tierNames[b.tier]],
+        ["Node", (b) => b.node || "–"],
+        ["Replicas", (b) => b.replicas, "number"],
+        ["Size", (b) => bytes(b.bytes), "number"],
+        ["Limit", (b) => usage(b.bytes, b.max_bytes)],
+      ])),
+    ];
+  }, 2000);
+  return [heading([], "Storage", about, connection), list.element];
+}

@@ -1,0 +1,182 @@
+// The log viewer: one file of one worker.
+
+import { link, url } from "./api.js";
+import { fill, h, icon } from "./dom.js";
+import { bytes } from "./format.js";
+import { displayControls, remember, searchBox, toggle } from "./log-controls.js";
+import { otherFile, Pager } from "./log-pager.js";
+import { levelWords } from "./log-parse.js";
+import { search } from "./log-streams.js";
+import { LogView } from "./log-view.js";
+import { onKeys } from "./shell.js";
+import { badge, copy, heading, iconButton, muted, notice } from "./widgets.js";
+
+/** @import { Query } from "./api.js" */
+/** @import { Line, Row } from "./log-view.js" */
+/** @import { Visit } from "./shell.js" */
+
+/** The matches of a search in one file, in a pane under the log.
+ * @param {Query} source @param {URLSearchParams} query @param {AbortSignal} signal @param {(row: Row) => unknown} open */
+function matchPane(source, query, signal, open) {
+  let running = new AbortController();
+  const box = searchBox("Search this file", query, () => run());
+  const view = new LogView({ gaps: true, pick });
+  const status = h("div", { class: "row grow", role: "status" });
+  const element = h("section", { class: "matches", "aria-label": "Matches", hidden: true },
+    h("div", { class: "bar" }, status,
+      h("button", { type: "button", title: "Previous match (N)", onclick: () => step(-1) }, "Previous"),
+      h("button", { type: "button", title: "Next match (n)", onclick: () => step(1) }, "Next"),
+      iconButton("close", "Close the search", () => { box.input.value = ""; run(); })),
+    view.element);
+
+  /** @param {Row} row */
+  function pick(row) {
+    view.select(row, "nearest");
+    open(row);
+  }
+  view.element.addEventListener("click", (event) => {
+    const row = view.shown.find((r) => r.element?.querySelector(".text")?.contains(/** @type {Node} */ (event.target)));
+    if (row && getSelection()?.isCollapsed) pick(row);
+  });
+
+  /** @param {1 | -1} by */
+  function step(by) {
+    const rows = view.rows.filter((row) => row.line.match || row === view.selected);
+    const i = view.selected ? rows.indexOf(view.selected) : -1;
+    const row = rows.at(i < 0 ? Math.min(by, 0) : (i + by) % rows.length);
+    if (row) pick(row);
+  }
+
+  /** @param {number} [from] to go on after the last match found */
+  async function run(from) {
+    running.abort();
+    running = new AbortController();
+    remember(box.input.value ? box.state() : { q: "", regex: "", case: "", context: "" });
+    element.hidden = !box.input.value;
+    view.clear();
+    view.update();
+    fill(view.below);
+    if (element.hidden) return;
+    if (document.activeElement === box.input) view.element.focus(); // so that n and N work at once
+    let end = 0;
+    const result = await search({ ...source, ...box.pattern(), context: box.context(), from }, AbortSignal.any([signal, running.signal]), status, (batches) => {
+      end = batches.at(-1)?.end ?? end;
+      view.append(batches);
+    });
+    if (result?.limited) fill(view.below, h("button", { type: "button", class: "aside", onclick: () => run(end) }, "Show the next matches"));
+    else if (result?.matches === 0) fill(view.below, from ? "No later line matches." : "No line of this file matches.");
+  }
+  if (box.input.value) run();
+  return { box, element, run, step };
+}
+
+/** @param {Visit} visit */
+export function viewerPage({ args: [worker, file], query, signal }) {
+  const pager = new Pager(worker, file, signal, (row) => select(row, "nearest"));
+  const { view } = pager;
+  const about = h("div", { class: "row" });
+  const status = h("div", { class: "row grow", role: "status" });
+  const warning = h("div", { class: "stack" });
+  const display = displayControls(view, query, () => pager.fill());
+  const followButton = toggle([icon("play"), "Follow"], "Follow new lines (f)", false, (on) => (on ? follow() : stopFollowing()), "follow");
+  const matches = matchPane({ worker, file }, query, signal, (row) => show(row.line.offset, row.generation, row.line));
+
+  /** @param {Row | undefined} row @param {ScrollLogicalPosition} block */
+  function select(row, block) {
+    view.select(row, block);
+    remember({ at: row?.line.offset, gen: row?.generation });
+  }
+
+  function stopFollowing() {
+    pager.stop();
+    followButton.ariaPressed = "false";
+    fill(status);
+    remember({ follow: "" });
+  }
+
+  async function follow() {
+    followButton.ariaPressed = "true";
+    fill(warning);
+    remember({ follow: 1, at: "", gen: "" });
+    if (!(await pager.follow(status))) return;
+    followButton.ariaPressed = "false";
+    remember({ follow: "" });
+  }
+
+  /** @param {number} [offset] the end if absent */
+  function go(offset) {
+    stopFollowing();
+    fill(warning);
+    remember({ at: "", gen: "" });
+    return pager.jump(offset);
+  }
+
+  /** Shows and marks the line at an offset.
+   * @param {number} offset @param {string} generation of the file that the offset is in @param {Line} [match] the line as a search found it */
+  async function show(offset, generation, match) {
+    const find = () => view.rows.find((r) => r.line.offset <= offset && offset < r.line.end && !otherFile(r.generation, generation));
+    stopFollowing();
+    fill(warning);
+    if (!find() && !(await pager.jump(offset))) return;
+    const row = find();
+    if (!row) {
+      fill(warning, notice("warn", otherFile(pager.generation, generation)
+        ? ["The file has been rotated since that link was made. The line may be in ", h("a", { href: link(["workers", worker]) }, "an older file"), "."]
+        : "The line that the link names is no longer in this file."));
+      return;
+    }
+    if (match) view.replace(row, { ...match, number: undefined, match: false });
+    select(row, "center");
+    row.element?.querySelector("mark")?.scrollIntoView({ block: "nearest", inline: "nearest" });
+  }
+
+  pager.changed = () => {
+    const info = pager.file;
+    fill(about, info && muted(bytes(info.size)),
+      info?.lastWords && badge("last words", "warn", "The worker is gone. This is the tail that it saved in the store."));
+    followButton.disabled = !!info?.lastWords;
+  };
+  pager.filterAdvice = () => {
+    const words = Object.entries(levelWords).filter(([level]) => ![...view.hidden].includes(/** @type {never} */ (level))).map(([, w]) => w);
+    const onclick = () => {
+      matches.box.input.value = `\\b(${words.join("|")})\\b`;
+      matches.box.regex.ariaPressed = "true";
+      matches.run();
+    };
+    return words.length > 0 && h("button", { type: "button", class: "aside", onclick }, "Search the whole file for these levels");
+  };
+
+  const share = () => copy(location.href, "Link");
+  onKeys({
+    ...display.keys,
+    f: () => followButton.click(),
+    g: () => go(0),
+    G: () => go(),
+    j: () => select(view.neighbour(1), "nearest"),
+    k: () => select(view.neighbour(-1), "nearest"),
+    n: () => matches.step(1),
+    N: () => matches.step(-1),
+    x: () => view.selected && view.fold(view.selected),
+    c: share,
+  }, signal);
+
+  // The view must be on the page before it can be focused or scrolled.
+  queueMicrotask(() => {
+    view.element.focus();
+    const at = query.get("at") ?? "";
+    if (/^\d{1,15}$/.test(at)) show(Number(at), query.get("gen") ?? "");
+    else if (query.has("follow")) follow();
+    else pager.jump();
+  });
+
+  return h("div", { class: "full" },
+    heading([["Workers", link(["workers"])], [worker, link(["workers", worker])]], file, about, status,
+      h("button", { type: "button", title: "Copy a link to this view (c)", onclick: share }, icon("link"), "Copy link"),
+      h("a", { class: "button", href: url(["taskmanagers", worker, "logs", file], { download: 1 }), download: "" }, icon("download"), "Download")),
+    warning,
+    h("div", { class: "card viewer" },
+      h("div", { class: "bar" }, matches.box.element, display.elements,
+        h("div", { class: "group" }, iconButton("top", "Start of the file (g)", () => go(0)), iconButton("bottom", "End of the file (G)", () => go())),
+        followButton),
+      view.element, matches.element));
+}
