@@ -1,0 +1,111 @@
+package rpcoffload
+
+import (
+	"bytes"
+	"context"
+	"crypto/rand"
+	"fmt"
+	"sync"
+	"time"
+
+	"github.com/nats-io/nats.go"
+
+	"github.com/blobbus/blobbus/bus"
+	"github.com/blobbus/blobbus/objectstore"
+)
+
+var (
+	// ErrTooLarge reports a body over a receiver's limit ([WithMaxSize]), or a
+	// message that does not fit and cannot be offloaded.
+	ErrTooLarge = &bus.Error{Code: "too_large", Message: "the message is too large"}
+
+	// ErrRemote marks a failure that the other side of a request reported. The
+	// same error also matches its cause, such as [objectstore.ErrNotFound].
+	ErrRemote = &bus.Error{Code: "remote", Message: "the responder failed"}
+)
+
+// A Client sends and receives messages of any size on one connection. It is
+// safe for concurrent use. It has nothing to close: whatever it starts ends
+// with the connection.
+type Client struct {
+	nc    *nats.Conn
+	blobs *objectstore.Client
+
+	// defaults receives whatever no subscription does, and holds the settings
+	// that every call starts from.
+	defaults *receiver
+
+	lingering  chan struct{} // one token for each request that awaits a late reply
+	inboxReady sync.Once
+}
+
+// New returns a Client on nc. It uses no network, so it works before any
+// BlobServer runs; see [Client.Check].
+func New(nc *nats.Conn, opts ...Option) (*Client, error) {
+	if nc == nil {
+		return nil, nats.ErrInvalidConnection
+	}
+	var cfg config
+	for _, opt := range opts {
+		opt.apply(&cfg)
+	}
+	if cfg.invalid != nil {
+		return nil, cfg.invalid
+	}
+	switch {
+	case cfg.blobs == nil:
+		var err error
+		if cfg.blobs, err = objectstore.New(nc, cfg.blobOptions...); err != nil {
+			return nil, err
+		}
+	case len(cfg.blobOptions) > 0:
+		return nil, bus.Errorf(bus.ErrInvalid, "WithBlobs brings its own namespace, domain and logger: set them on that client")
+	}
+	c := &Client{nc: nc, blobs: cfg.blobs, lingering: make(chan struct{}, maxLingering)}
+	c.defaults = &receiver{client: c, settings: cfg.settings, id: newID()}
+	return c, nil
+}
+
+// Check tries the whole path of an offloaded message: it stores a small body,
+// reads it back by its reference and acknowledges it. Use it as a readiness probe.
+func (c *Client) Check(ctx context.Context) error {
+	s := c.defaults.settings
+	s.receivers, s.ttl, s.forStream, s.hook = 1, time.Minute, false, nil
+	want := []byte(rand.Text())
+	p, err := c.offload(ctx, &s, outgoing{subject: "check", data: want})
+	if err != nil {
+		return err
+	}
+	if err := c.checkReceiving(ctx, p.msg, want); err != nil {
+		c.abandon(p)
+		return fmt.Errorf("receiving a test message: %w", err)
+	}
+	return nil
+}
+
+func (c *Client) checkReceiving(ctx context.Context, sent *nats.Msg, want []byte) error {
+	ref, err := c.parseRef(sent.Header)
+	if err != nil {
+		return err
+	}
+	got, err := c.blobs.Get(ctx, ref)
+	if err != nil {
+		return err
+	}
+	if !bytes.Equal(got, want) {
+		return fmt.Errorf("%s: %w", ref.Key, objectstore.ErrCorrupt)
+	}
+	return c.blobs.Ack(ctx, ref, c.defaults.id)
+}
+
+// prepareForDrain makes nats.go open its inbox for replies. A draining
+// connection opens no new one, and bodies must still be fetched and stored then.
+func (c *Client) prepareForDrain() {
+	c.inboxReady.Do(func() {
+		// Nobody serves this subject and nobody waits for an answer.
+		_, _ = c.nc.Request(c.blobs.Bus().Subject("call", "inbox", "open"), nil, 0)
+	})
+}
+
+// newID returns a short random name for a receiver or a hold.
+func newID() string { return rand.Text()[:12] }

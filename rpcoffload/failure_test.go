@@ -1,0 +1,209 @@
+package rpcoffload_test
+
+import (
+	"bytes"
+	"context"
+	"io"
+	"strings"
+	"testing"
+	"testing/iotest"
+
+	"github.com/nats-io/nats.go"
+	"github.com/nats-io/nats.go/jetstream"
+	"github.com/nats-io/nats.go/micro"
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+
+	"github.com/blobbus/blobbus/bus"
+	"github.com/blobbus/blobbus/objectstore"
+	"github.com/blobbus/blobbus/objectstore/blobtest"
+	"github.com/blobbus/blobbus/objectstore/server"
+	"github.com/blobbus/blobbus/rpcoffload"
+)
+
+// afterStoring runs fn between the storing of a body and the sending of its message.
+func afterStoring(fn func()) rpcoffload.CallOption {
+	return rpcoffload.WithTransferHook(func(_ context.Context, tr rpcoffload.Transfer) {
+		if tr.Op == rpcoffload.OpSend {
+			fn()
+		}
+	})
+}
+
+// damage removes the second chunk of every copy of every blob.
+func (w *world) damage() {
+	js := must(jetstream.New(w.Conn))
+	for _, info := range w.stored() {
+		for _, c := range info.Copies {
+			bucket := must(js.Stream(w.ctx, "OBJ_"+c.Bucket))
+			chunks := jetstream.WithGetMsgSubject("$O." + c.Bucket + ".C." + c.Upload)
+			second := must(bucket.GetMsg(w.ctx, must(bucket.GetMsg(w.ctx, 1, chunks)).Sequence+1, chunks))
+			require.NoError(w.t, bucket.DeleteMsg(w.ctx, second.Sequence))
+		}
+	}
+}
+
+func TestBodyThatCannotBeHadFailsBothEnds(t *testing.T) {
+	w := start(t)
+	from, to := w.peer(), w.peer(rpcoffload.WithMaxSize(big))
+	never := func(*rpcoffload.Msg) { t.Error("the handler ran") }
+	to.serve("async", never)
+	must(to.ChanSubscribe("chan", make(chan *rpcoffload.Msg)))
+	to.serve("streaming", func(m *rpcoffload.Msg) {
+		_, err := io.Copy(io.Discard, must(m.Open(w.ctx)))
+		assert.Error(t, err)
+	}, rpcoffload.Streaming())
+	must(micro.AddService(to.nc, micro.Config{Name: "s", Version: "1.0.0", Endpoint: &micro.EndpointConfig{
+		Subject: "micro", Handler: to.Handler(micro.HandlerFunc(func(micro.Request) { never(nil) })),
+	}}))
+	sync := must(to.SubscribeSync("sync"))
+	to.flush()
+
+	for _, subject := range []string{"async", "chan", "streaming", "micro", "sync"} {
+		for _, c := range []struct {
+			size  int
+			spoil func()
+			want  error
+		}{
+			{big, w.loseBodies, objectstore.ErrNotFound},
+			{big, w.damage, objectstore.ErrLost},
+			{big + 1, func() {}, rpcoffload.ErrTooLarge},
+		} {
+			_, err := from.Request(subject, body(c.size), patience, afterStoring(c.spoil))
+			require.ErrorIs(t, err, c.want, subject)
+			require.ErrorIs(t, err, rpcoffload.ErrRemote)
+			if subject == "sync" {
+				_, err = sync.NextMsg(patience)
+			} else {
+				err = next(t, to.failures)
+			}
+			require.ErrorIs(t, err, c.want, subject)
+			w.WaitEmpty()
+		}
+	}
+	require.Empty(t, to.failures)
+}
+
+func TestReplyThatCannotBeHadFailsTheRequest(t *testing.T) {
+	w := start(t)
+	from, to := w.peer(), w.peer()
+	to.serve("gone", echo, afterStoring(w.loseBodies))
+	to.serve("large", echo)
+	_, err := from.Request("gone", body(big), patience)
+	require.ErrorIs(t, err, objectstore.ErrNotFound)
+	require.NotErrorIs(t, err, rpcoffload.ErrRemote)
+	_, err = from.Request("large", body(big), patience, rpcoffload.WithMaxSize(big-1))
+	require.ErrorIs(t, err, rpcoffload.ErrTooLarge)
+	w.WaitEmpty()
+}
+
+func TestReplyThatCannotBeStoredFailsBothEnds(t *testing.T) {
+	w := start(t, blobtest.WithServer(server.Config{MaxBlobSize: 2 * big}))
+	from, to := w.peer(), w.peer()
+	returned := make(chan error, 1)
+	to.serve("huge", func(m *rpcoffload.Msg) { returned <- m.Respond(body(3 * big)) })
+	to.serve("broken", func(m *rpcoffload.Msg) {
+		returned <- m.RespondFrom(w.ctx, nil, io.MultiReader(bytes.NewReader(body(big)), iotest.ErrReader(errBroken)))
+	})
+	must(micro.AddService(to.nc, micro.Config{Name: "s", Version: "1.0.0", Endpoint: &micro.EndpointConfig{
+		Subject: "micro", Handler: to.Handler(micro.HandlerFunc(func(req micro.Request) {
+			go func() { returned <- req.Respond(body(3 * big)) }()
+		})),
+	}}))
+	to.flush()
+
+	for _, subject := range []string{"huge", "broken", "micro"} {
+		_, err := from.Request(subject, nil, patience)
+		require.ErrorIs(t, err, rpcoffload.ErrRemote)
+		reported := next(t, to.failures)
+		require.ErrorContains(t, err, reported.Error())
+		require.ErrorIs(t, next(t, returned), reported)
+
+		// A requester without the library gets micro's error and no empty body.
+		raw := must(from.nc.Request(subject, nil, patience))
+		require.Equal(t, "500", raw.Header.Get(micro.ErrorCodeHeader))
+		require.Equal(t, byte(0xC1), raw.Data[0])
+		next(t, to.failures)
+		next(t, returned)
+	}
+	w.WaitEmpty()
+}
+
+func TestBadReferencesAreRefused(t *testing.T) {
+	w := start(t)
+	p := w.peer()
+	wire := w.tap("good")
+	require.NoError(t, p.Publish("good", body(big), rpcoffload.WithReceivers(1)))
+	raw := must(wire.NextMsg(patience))
+	good := raw.Header.Get(objectstore.RefHeader)
+	artifact := w.Blobs.Ref(must(w.Blobs.PutBytes(w.ctx, "", []byte("secret"))))
+	artifact.Hold = objectstore.JobHold
+	p.serve("x", func(*rpcoffload.Msg) { t.Error("the handler ran") })
+
+	for _, c := range []struct {
+		refs []string
+		want error
+	}{
+		{nil, bus.ErrInvalid},
+		{[]string{""}, bus.ErrInvalid},
+		{[]string{"nonsense"}, bus.ErrInvalid},
+		{[]string{good, good}, bus.ErrInvalid},
+		{[]string{good[:len(good)/2]}, bus.ErrInvalid},
+		{[]string{artifact.String()}, bus.ErrInvalid},
+		{[]string{strings.Replace(good, "ns=blobbus", "ns=other", 1)}, bus.ErrInvalid},
+		{[]string{strings.Replace(good, "bucket=blobbus", "bucket=other", 1)}, bus.ErrInvalid},
+		{[]string{strings.Replace(good, "upload=", "upload=>", 1)}, bus.ErrInvalid},
+		{[]string{strings.Replace(good, "size=", "size=-", 1)}, bus.ErrInvalid},
+		{[]string{strings.Replace(good, "v=1", "v=2", 1)}, bus.ErrVersion},
+	} {
+		reply := must(p.nc.RequestMsg(&nats.Msg{Subject: "x", Header: nats.Header{objectstore.RefHeader: c.refs}, Data: raw.Data}, patience))
+		_, err := p.Receive(w.ctx, reply)
+		require.ErrorIs(t, err, c.want, "%q", c.refs)
+		require.ErrorIs(t, next(t, p.failures), c.want)
+	}
+	w.sweep()
+	same(t, body(big), must(p.Receive(w.ctx, raw)).Data)
+	require.NoError(t, w.Blobs.Delete(w.ctx, artifact.Key))
+	w.WaitEmpty()
+}
+
+func TestFailuresGoToTheConnectionsErrorHandlerByDefault(t *testing.T) {
+	w := start(t)
+	failures := make(chan error, 1)
+	rpc := must(rpcoffload.New(w.Connect(nats.ErrorHandler(func(_ *nats.Conn, sub *nats.Subscription, err error) {
+		assert.Equal(t, "x", sub.Subject)
+		failures <- err
+	}))))
+	must(rpc.Subscribe("x", echo, rpcoffload.WithMaxSize(1)))
+	require.NoError(t, rpc.Publish("x", body(big), rpcoffload.WithReceivers(1)))
+	require.ErrorIs(t, next(t, failures), rpcoffload.ErrTooLarge)
+	w.WaitEmpty()
+}
+
+func TestBadCallsFailAtOnceAndStoreNothing(t *testing.T) {
+	w := start(t)
+	p := w.peer()
+	huge := nats.Header{"K": {strings.Repeat("v", maxPayload)}}
+	require.ErrorIs(t, p.Publish("a b", body(big)), nats.ErrBadSubject)
+	require.ErrorIs(t, p.PublishMsg(nil), nats.ErrInvalidMsg)
+	require.ErrorIs(t, p.PublishMsg(&nats.Msg{Subject: "x", Header: huge, Data: body(1)}), nats.ErrMaxPayload)
+	require.ErrorIs(t, p.PublishMsg(&nats.Msg{Subject: "x", Header: nats.Header{"a b": {""}}, Data: body(big)}), nats.ErrBadHeaderMsg)
+	require.ErrorIs(t, p.PublishFrom(w.ctx, &nats.Msg{Subject: "x"}, iotest.ErrReader(errBroken)), errBroken)
+	require.ErrorIs(t, p.PublishFrom(w.ctx, &nats.Msg{Subject: "x", Data: body(1)}, strings.NewReader("")), bus.ErrInvalid)
+	require.ErrorIs(t, (&rpcoffload.Msg{}).Respond(nil), nats.ErrMsgNotBound)
+	for _, opt := range []rpcoffload.CallOption{rpcoffload.WithThreshold(0), rpcoffload.WithReceivers(-1), rpcoffload.WithTTL(0), rpcoffload.WithMaxSize(0)} {
+		require.ErrorIs(t, p.Publish("x", nil, opt), bus.ErrInvalid)
+		_, err := p.Subscribe("x", echo, opt)
+		require.ErrorIs(t, err, bus.ErrInvalid)
+		_, err = rpcoffload.New(p.nc, opt)
+		require.ErrorIs(t, err, bus.ErrInvalid)
+	}
+	_, err := rpcoffload.New(p.nc, rpcoffload.WithBlobs(w.Blobs), rpcoffload.WithNamespace("other"))
+	require.ErrorIs(t, err, bus.ErrInvalid)
+	require.Zero(t, p.nc.Stats().OutBytes)
+
+	// These headers leave room for the stub but not for the reference.
+	huge.Set("K", strings.Repeat("v", maxPayload-250))
+	require.ErrorIs(t, p.PublishMsg(&nats.Msg{Subject: "x", Header: huge, Data: body(big)}), nats.ErrMaxPayload)
+	w.WaitEmpty()
+}

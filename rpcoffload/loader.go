@@ -1,0 +1,198 @@
+package rpcoffload
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"slices"
+	"time"
+
+	"github.com/nats-io/nats.go"
+	"github.com/nats-io/nats.go/jetstream"
+
+	"github.com/blobbus/blobbus/bus"
+	"github.com/blobbus/blobbus/objectstore"
+)
+
+const (
+	stockAckWait = 30 * time.Second
+
+	// A message whose body could not be had comes again after firstRetry, and
+	// then after twice as long each time, up to lastRetry.
+	firstRetry = time.Second
+	lastRetry  = time.Minute
+)
+
+// A delivery is a consumer's message with its body put back.
+type delivery struct {
+	jetstream.Msg
+	whole *Msg
+}
+
+func (d *delivery) Headers() nats.Header { return d.whole.Header }
+
+func (d *delivery) Data() []byte {
+	if d.whole.Data == nil {
+		return d.Msg.Data()
+	}
+	return d.whole.Data
+}
+
+func plainDelivery(raw jetstream.Msg) bool { return plain(raw.Headers(), raw.Data()) }
+
+// FromJetStream returns the message behind a delivery from [Client.JetStream],
+// to stream or forward it. It has no reply subject: acknowledge the delivery.
+func (c *Client) FromJetStream(msg jetstream.Msg) *Msg {
+	if ours, ok := msg.(*delivery); ok {
+		return ours.whole
+	}
+	m := c.defaults.unpackDelivery(msg)
+	if m.offloaded == nil && m.broken == nil {
+		m.Data = m.inline
+	}
+	return m
+}
+
+func (r *receiver) unpackDelivery(raw jetstream.Msg) *Msg {
+	m := r.unpack(&nats.Msg{Subject: raw.Subject(), Header: raw.Headers(), Data: raw.Data()})
+	m.stream = raw
+	if m.offloaded != nil {
+		m.offloaded.ref.Hold = "" // A consumer is none of a core publish's receivers.
+	}
+	return m
+}
+
+// A loader fetches the bodies for one Consume, Messages, Fetch or Next.
+type loader struct {
+	*receiver
+	keeper *keeper
+
+	// skippable is whether a message can be left for later. It cannot if nothing
+	// is redelivered, or if acknowledging the next one acknowledges it too.
+	skippable bool
+
+	// unattended is whether failures have no call to be returned from.
+	unattended bool
+}
+
+func (r *receiver) newLoader(info *jetstream.ConsumerInfo) *loader {
+	l := &loader{receiver: r}
+	if info != nil && info.Config.AckPolicy != jetstream.AckNonePolicy {
+		ackWait := slices.Min(append([]time.Duration{cmp.Or(info.Config.AckWait, stockAckWait)}, info.Config.BackOff...))
+		l.keeper = &keeper{ackWait: max(ackWait, 10*time.Millisecond), kept: map[jetstream.Msg]*keeping{}}
+		l.skippable = info.Config.AckPolicy == jetstream.AckExplicitPolicy
+	}
+	return l
+}
+
+// load returns raw with its body, or deals with the failure and returns that.
+func (l *loader) load(ctx context.Context, raw jetstream.Msg) (jetstream.Msg, error) {
+	m := l.unpackDelivery(raw)
+	m.keeper = l.keeper
+	defer l.keeper.await(raw)()
+	for attempt := uint64(1); ; attempt++ {
+		err := l.admit(ctx, m)
+		switch {
+		case err == nil:
+			return &delivery{raw, m}, nil
+		case ctx.Err() != nil:
+			return nil, jetstream.ErrMsgIteratorClosed
+		}
+		again := !l.skippable && !lost(err) && !unacceptable(err) && !l.client.nc.IsClosed()
+		if again || l.unattended || l.onError != nil {
+			l.report(m, err)
+		}
+		if !again {
+			l.skip(raw, err)
+			return nil, err
+		}
+		select {
+		case <-time.After(retryDelay(attempt)):
+		case <-ctx.Done():
+		}
+	}
+}
+
+// skip gets a failed message out of the way, unless the error handler has.
+func (l *loader) skip(raw jetstream.Msg, cause error) {
+	switch {
+	case !l.skippable:
+	case lost(cause):
+		_ = raw.TermWithReason(oneLine(cause.Error()))
+	default:
+		// Even a reference that we refuse may suit a consumer with other
+		// settings, and terminating it could delete a good body.
+		attempt := uint64(1)
+		if meta, err := raw.Metadata(); err == nil {
+			attempt = meta.NumDelivered
+		}
+		_ = raw.NakWithDelay(retryDelay(attempt))
+	}
+}
+
+// lost reports whether nobody will ever read the body.
+func lost(err error) bool {
+	return errors.Is(err, objectstore.ErrNotFound) || errors.Is(err, objectstore.ErrLost) ||
+		errors.Is(err, objectstore.ErrCorrupt) || errors.Is(err, ErrRemote)
+}
+
+// unacceptable reports whether this receiver will never read the body.
+func unacceptable(err error) bool {
+	return errors.Is(err, ErrTooLarge) || errors.Is(err, bus.ErrInvalid) || errors.Is(err, bus.ErrVersion)
+}
+
+func retryDelay(attempt uint64) time.Duration {
+	return min(firstRetry<<min(max(attempt, 1)-1, 10), lastRetry)
+}
+
+// A loading is a load that runs beside its caller.
+type loading struct {
+	done chan struct{}
+	msg  jetstream.Msg
+	err  error
+}
+
+func (l *loader) start(ctx context.Context, raw jetstream.Msg) *loading {
+	job := &loading{done: make(chan struct{}), msg: raw}
+	if plainDelivery(raw) {
+		close(job.done)
+		return job
+	}
+	go func() {
+		defer close(job.done)
+		job.msg, job.err = l.load(ctx, raw)
+	}()
+	return job
+}
+
+func (job *loading) wait() (jetstream.Msg, error) {
+	<-job.done
+	return job.msg, job.err
+}
+
+// A delay adds up the time that offloaded messages cost a consumer.
+//
+// nats.go pulls hundreds of messages ahead and shows them one at a time. Their
+// AckWait runs unseen while bodies load, and its byte limit, which counts only
+// references, does not help. So once the delay matters, the consumer looks
+// ahead: it stops pulling, takes every buffered message and gives them to the
+// keeper. It pulls again when they are done. Until then, nats.go works as ever.
+type delay struct {
+	keeper *keeper
+	spent  time.Duration
+}
+
+func (d *delay) matters() bool { return d.keeper != nil && d.spent >= d.keeper.interval() }
+
+// await waits for job, but no longer than until the delay matters.
+func (d *delay) await(job *loading) {
+	if d.keeper == nil || d.matters() {
+		return
+	}
+	start := time.Now()
+	select {
+	case <-job.done:
+	case <-time.After(d.keeper.interval() - d.spent):
+	}
+	d.spent += time.Since(start)
+}

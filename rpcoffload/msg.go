@@ -1,0 +1,176 @@
+package rpcoffload
+
+import (
+	"bytes"
+	"cmp"
+	"context"
+	"fmt"
+	"io"
+	"math"
+	"sync/atomic"
+	"time"
+
+	"github.com/nats-io/nats.go"
+	"github.com/nats-io/nats.go/jetstream"
+
+	"github.com/blobbus/blobbus/bus"
+)
+
+// A Msg is a received message, as it was sent. Its fields are those of
+// [nats.Msg]. Its methods, except Load, are safe for concurrent use.
+type Msg struct {
+	Subject string
+	Reply   string
+	Header  nats.Header
+	Data    []byte // with [Streaming], nil until Load
+	Sub     *nats.Subscription
+
+	receiver  *receiver  // nil in a Msg that was not received
+	inline    []byte     // the body on the wire
+	offloaded *offloaded // nil unless inline is a stub with a good reference
+	broken    error      // why there is no body to be had
+
+	answer   func(*nats.Msg) error // sends a reply; nil for a plain publish
+	answered atomic.Bool
+	busy     atomic.Int32 // transfers under way
+
+	stream jetstream.Msg // nil unless a consumer delivered it
+	keeper *keeper
+}
+
+// A MsgHandler handles the messages of a subscription, one at a time.
+type MsgHandler func(*Msg)
+
+// Size returns the size of the body, without downloading it.
+func (m *Msg) Size() int64 {
+	if m.offloaded != nil {
+		return m.offloaded.ref.Size
+	}
+	return int64(len(m.wireBody()))
+}
+
+// Offloaded reports whether the body travels through the store.
+func (m *Msg) Offloaded() bool { return m.offloaded != nil }
+
+// JetStream returns the delivery that m came from, or nil if it did not come
+// from a consumer. An error handler uses it to settle the message its own way.
+func (m *Msg) JetStream() jetstream.Msg { return m.stream }
+
+// Load puts the whole body in Data. Only a [Streaming] receiver needs it.
+func (m *Msg) Load(ctx context.Context) error {
+	if m.offloaded == nil {
+		if m.broken == nil {
+			m.Data = m.wireBody()
+		}
+		return m.broken
+	}
+	if m.Data != nil {
+		return nil
+	}
+	if err := m.readable(min(cmp.Or(m.receiver.maxSize, defaultMaxSize), math.MaxInt)); err != nil {
+		return err
+	}
+	finish := m.beginRead(ctx)
+	data, err := m.receiver.client.blobs.Get(ctx, m.offloaded.ref)
+	if err = finish(int64(len(data)), err); err == nil {
+		m.Data = data
+	}
+	return err
+}
+
+// Open returns the body as a stream, in bounded memory; ctx governs its reads.
+// A body that is gone or damaged is an error from Read, never an early end.
+// The body is held until the reader ends or is closed, even past [Msg.Ack].
+func (m *Msg) Open(ctx context.Context) (io.ReadCloser, error) {
+	switch {
+	case m.broken != nil:
+		return nil, m.broken
+	case m.offloaded == nil:
+		return io.NopCloser(bytes.NewReader(m.wireBody())), nil
+	case m.Data != nil:
+		return io.NopCloser(bytes.NewReader(m.Data)), nil
+	}
+	if err := m.readable(m.receiver.maxSize); err != nil {
+		return nil, err
+	}
+	finish := m.beginRead(ctx)
+	ctx, cancel := context.WithCancel(ctx)
+	blob, err := m.receiver.client.blobs.Open(ctx, m.offloaded.ref)
+	if err != nil {
+		cancel()
+		return nil, finish(0, err)
+	}
+	return &bodyReader{blob: blob, cancel: cancel, finish: finish}, nil
+}
+
+// Ack drops this receiver's hold on the body, without waiting. It may be
+// repeated, does nothing for a small message, and never reaches the requester
+// or a stream.
+//
+// It is called for you when a handler returns or, where there is no handler,
+// once the body has been read. Call it under [ManualAck], and to decline a
+// [Streaming] message outside a handler.
+func (m *Msg) Ack() error {
+	if m.offloaded == nil || !m.offloaded.requestAck() {
+		return nil
+	}
+	return m.sendAck()
+}
+
+func (m *Msg) sendAck() error {
+	return m.receiver.client.blobs.AckAsync(m.offloaded.ref, m.receiver.id)
+}
+
+// wireBody is the body of a message that is not offloaded. Users' tests build
+// such messages by hand.
+func (m *Msg) wireBody() []byte {
+	if m.receiver == nil {
+		return m.Data
+	}
+	return m.inline
+}
+
+// readable returns why the body cannot be read under limit; 0 is no limit.
+func (m *Msg) readable(limit int64) error {
+	if m.offloaded != nil && limit > 0 && m.Size() > limit {
+		return bus.Errorf(ErrTooLarge, "a body of %d bytes on %s is over the receiver's limit of %d: raise it with WithMaxSize", m.Size(), m.Subject, limit)
+	}
+	return m.broken
+}
+
+// beginRead starts one read of an offloaded body. The function it returns ends
+// that read and explains its error.
+func (m *Msg) beginRead(ctx context.Context) (finish func(n int64, err error) error) {
+	start := time.Now()
+	m.busy.Add(1)
+	m.offloaded.beginRead()
+	doneWaiting := m.keeper.await(m.stream)
+	return func(n int64, err error) error {
+		doneWaiting()
+		m.receiver.observe(ctx, start, Transfer{Op: OpReceive, Subject: m.Subject, Header: m.Header, Key: m.offloaded.ref.Key, Bytes: n, Err: err})
+		if err != nil {
+			err = fmt.Errorf("receiving a body of %d bytes on %s: %w", m.Size(), m.Subject, err)
+		}
+		if m.offloaded.endRead(err) {
+			_ = m.sendAck() // If it is lost, the TTL frees the body.
+		}
+		m.busy.Add(-1)
+		return err
+	}
+}
+
+// forwarded is m on its way to another subject.
+func (m *Msg) forwarded(subject string) (outgoing, error) {
+	switch {
+	case m == nil:
+		return outgoing{}, nats.ErrInvalidMsg
+	case m.offloaded != nil:
+		return outgoing{subject: subject, header: m.Header, data: m.Data, blob: m.offloaded.ref.Key}, nil
+	}
+	return outgoing{subject: subject, header: m.Header, data: m.wireBody()}, m.broken
+}
+
+// settled reports whether m has no more use for the connection.
+func (m *Msg) settled() bool {
+	return m.busy.Load() == 0 && (m.Reply == "" || m.answered.Load()) && (m.offloaded == nil || m.offloaded.done())
+}

@@ -1,0 +1,209 @@
+package rpcoffload
+
+import (
+	"context"
+	"log/slog"
+	"time"
+
+	"github.com/nats-io/nats.go"
+
+	"github.com/blobbus/blobbus/bus"
+	"github.com/blobbus/blobbus/objectstore"
+)
+
+const (
+	defaultTTL     = 5 * time.Minute
+	defaultMaxSize = 2 << 30
+)
+
+// An Option configures a [Client]. Every [CallOption] is one too.
+type Option interface{ apply(*config) }
+
+type config struct {
+	settings
+	blobs       *objectstore.Client
+	blobOptions []objectstore.Option
+}
+
+type clientOption func(*config)
+
+func (o clientOption) apply(cfg *config) { o(cfg) }
+
+func blobOption(opt objectstore.Option) Option {
+	return clientOption(func(cfg *config) { cfg.blobOptions = append(cfg.blobOptions, opt) })
+}
+
+// WithNamespace names the installation; the default is "blobbus".
+func WithNamespace(name string) Option { return blobOption(objectstore.WithNamespace(name)) }
+
+// WithDomain names the JetStream domain that holds the blobs.
+func WithDomain(name string) Option { return blobOption(objectstore.WithDomain(name)) }
+
+// WithLogger logs what the store's client does; the default is silence.
+func WithLogger(logger *slog.Logger) Option { return blobOption(objectstore.WithLogger(logger)) }
+
+// WithBlobs moves bodies through an existing client, sharing its memory budget,
+// namespace, domain and logger.
+func WithBlobs(blobs *objectstore.Client) Option {
+	return clientOption(func(cfg *config) { cfg.blobs = blobs })
+}
+
+// ReceiveOnly makes a Client that reads offloaded messages and sends none: one
+// that does not fit fails with [nats.ErrMaxPayload], as it did before. Run this
+// mode until every receiver has it.
+func ReceiveOnly() Option {
+	return clientOption(func(cfg *config) { cfg.receiveOnly = true })
+}
+
+// A CallOption changes one call, subscription, handler or JetStream context.
+// Given to [New], it sets the default for all. Replies inherit the options of
+// the subscription that received the request.
+type CallOption func(*settings)
+
+func (o CallOption) apply(cfg *config) { o(&cfg.settings) }
+
+type settings struct {
+	invalid error // the first option that made no sense
+
+	receiveOnly bool
+	threshold   int
+	receivers   int
+	ttl         time.Duration
+	job         string
+	compress    bool
+	durable     bool
+	forStream   bool
+
+	maxSize   int64
+	streaming bool
+	manualAck bool
+
+	onError func(*Msg, error)
+	hook    func(context.Context, Transfer)
+}
+
+func (s settings) with(opts []CallOption) *settings {
+	for _, opt := range opts {
+		opt(&s)
+	}
+	return &s
+}
+
+// forOne is with for a request or a reply, which has one receiver whatever
+// the default for publishes is.
+func (s settings) forOne(opts []CallOption) *settings {
+	s.receivers, s.forStream = 1, false
+	return s.with(opts)
+}
+
+func (s *settings) require(ok bool, format string, value any) {
+	if !ok && s.invalid == nil {
+		s.invalid = bus.Errorf(bus.ErrInvalid, format, value)
+	}
+}
+
+// WithThreshold offloads messages of more than size bytes, headers counted. The
+// default, and the most that counts, is the connection's max_payload.
+func WithThreshold(size int) CallOption {
+	return func(s *settings) {
+		s.require(size > 0, "WithThreshold(%d): the threshold must be at least 1 byte", size)
+		s.threshold = size
+	}
+}
+
+// WithReceivers frees the body at the nth distinct acknowledgement. Count each
+// subscription once, and each queue group once. Zero, the default for a publish,
+// keeps the body for its whole TTL. A request and a reply have one receiver
+// unless the call itself has this option.
+func WithReceivers(n int) CallOption {
+	return func(s *settings) {
+		s.require(n >= 0, "WithReceivers(%d): the count cannot be negative", n)
+		s.receivers = n
+	}
+}
+
+// WithTTL sets how long a body waits for its receivers. The default is five
+// minutes, or until a request's deadline if that is later. It does not limit a
+// body whose message is in a stream.
+func WithTTL(ttl time.Duration) CallOption {
+	return func(s *settings) {
+		s.require(ttl > 0, "WithTTL(%v): the time must be positive", ttl)
+		s.ttl = ttl
+	}
+}
+
+// WithJob files bodies under a job, for its quota and for listing.
+func WithJob(job string) CallOption { return func(s *settings) { s.job = job } }
+
+// WithCompression compresses offloaded bodies, which pays on a slow link. It is
+// off by default, as a stock NATS client cannot read such a body as it is.
+func WithCompression(on bool) CallOption { return func(s *settings) { s.compress = on } }
+
+// Durable waits for a body's copy in the HA tier before its message is sent, so
+// that the body outlives a NATS restart or the loss of a machine.
+func Durable() CallOption { return func(s *settings) { s.durable = true } }
+
+// ForStream marks a core publish that a stream captures. The body is durable
+// and lives as long as the stream keeps the message, or for its TTL if no stream
+// took it. Publishes through [Client.JetStream] need no such option.
+func ForStream() CallOption { return func(s *settings) { s.forStream = true } }
+
+// WithMaxSize refuses offloaded bodies of more than size bytes with
+// [ErrTooLarge], without downloading them. By default a body that is loaded
+// into memory may have 2 GiB, and one read through [Msg.Open] any size.
+func WithMaxSize(size int64) CallOption {
+	return func(s *settings) {
+		s.require(size > 0, "WithMaxSize(%d): the limit must be at least 1 byte", size)
+		s.maxSize = size
+	}
+}
+
+// Streaming delivers messages without their bodies: [Msg.Data] is nil, whatever
+// the size. The receiver looks at the headers and [Msg.Size], and then calls
+// [Msg.Open], [Msg.Load] or [Client.Forward], or declines by calling none.
+func Streaming() CallOption { return func(s *settings) { s.streaming = true } }
+
+// ManualAck keeps a receiver's hold on a body until [Msg.Ack], or the body's TTL.
+func ManualAck() CallOption { return func(s *settings) { s.manualAck = true } }
+
+// WithErrorHandler hears of each message whose body could not be received, and
+// of each reply that could not be stored. The body is still held during the
+// call, so fn can forward one that was too large. It may be called concurrently.
+// Without it, errors that no call returns go to the connection's error handler.
+func WithErrorHandler(fn func(m *Msg, err error)) CallOption {
+	return func(s *settings) { s.onError = fn }
+}
+
+// WithTransferHook calls fn after each transfer of an offloaded body, with the
+// context of the call that made it. It may be called concurrently.
+func WithTransferHook(fn func(context.Context, Transfer)) CallOption {
+	return func(s *settings) { s.hook = fn }
+}
+
+// A Transfer describes one offloaded body on its way, for tracing and metrics.
+type Transfer struct {
+	Op       Op
+	Subject  string
+	Header   nats.Header     // the message's own; do not change it
+	Key      objectstore.Key // zero if the body could not be stored
+	Bytes    int64           // moved, before any compression
+	Duration time.Duration
+	Err      error
+}
+
+// An Op says which way a [Transfer] went.
+type Op string
+
+// The kinds of transfer.
+const (
+	OpSend    Op = "send"
+	OpReceive Op = "receive"
+	OpForward Op = "forward" // moves no bytes
+)
+
+func (s *settings) observe(ctx context.Context, start time.Time, t Transfer) {
+	if s.hook != nil {
+		t.Duration = time.Since(start)
+		s.hook(ctx, t)
+	}
+}

@@ -1,0 +1,68 @@
+package rpcoffload
+
+import (
+	"context"
+	"io"
+
+	"github.com/nats-io/nats.go"
+)
+
+// Publish is [nats.Conn.Publish] for any size. It returns once an oversized
+// body is stored and its message is on its way, so messages keep their order
+// and data may be reused.
+//
+// A publisher cannot see who listens. The body therefore stays for its TTL,
+// unless [WithReceivers] says how many will read it: 1 for one queue group.
+func (c *Client) Publish(subject string, data []byte, opts ...CallOption) error {
+	if len(opts) == 0 && c.untouched(&c.defaults.settings, nil, data) {
+		return c.nc.Publish(subject, data)
+	}
+	return c.publish(context.Background(), outgoing{subject: subject, data: data}, opts)
+}
+
+// PublishMsg is [Client.Publish] with headers and a reply subject. It does not
+// change msg.
+func (c *Client) PublishMsg(msg *nats.Msg, opts ...CallOption) error {
+	if msg == nil || len(opts) == 0 && c.untouched(&c.defaults.settings, msg.Header, msg.Data) {
+		return c.nc.PublishMsg(msg)
+	}
+	return c.publish(context.Background(), outgoingOf(msg), opts)
+}
+
+// PublishRequest is [Client.Publish] with a reply subject.
+func (c *Client) PublishRequest(subject, reply string, data []byte, opts ...CallOption) error {
+	return c.PublishMsg(&nats.Msg{Subject: subject, Reply: reply, Data: data}, opts...)
+}
+
+// PublishFrom is [Client.PublishMsg] with the body read from a reader, in
+// bounded memory. A body that turns out to fit is sent as an ordinary message.
+func (c *Client) PublishFrom(ctx context.Context, msg *nats.Msg, body io.Reader, opts ...CallOption) error {
+	o, err := outgoingFrom(msg, body)
+	if err != nil {
+		return err
+	}
+	return c.publish(ctx, o, opts)
+}
+
+// Forward publishes m on another subject, with its headers, its reply subject
+// and the body it arrived with. An offloaded body gains a hold and is not
+// moved, provided that m has not been acknowledged yet. A forwarded request has
+// one receiver, who answers the original requester.
+func (c *Client) Forward(ctx context.Context, subject string, m *Msg, opts ...CallOption) error {
+	o, err := m.forwarded(subject)
+	if err != nil {
+		return err
+	}
+	if m.Reply == "" {
+		return c.publish(ctx, o, opts)
+	}
+	o.reply = m.Reply
+	if err = c.send(ctx, c.defaults.forOne(opts), o, c.nc.PublishMsg); err == nil {
+		m.answered.Store(true)
+	}
+	return err
+}
+
+func (c *Client) publish(ctx context.Context, o outgoing, opts []CallOption) error {
+	return c.send(ctx, c.defaults.with(opts), o, c.nc.PublishMsg)
+}

@@ -1,0 +1,136 @@
+package rpcoffload
+
+import (
+	"context"
+	"fmt"
+
+	"github.com/nats-io/nats.go"
+
+	"github.com/blobbus/blobbus/objectstore"
+)
+
+// A receiver turns messages from the wire into the messages that were sent. It
+// is one subscription, handler or JetStream context.
+type receiver struct {
+	settings
+	client *Client
+	id     string // what its acknowledgements are counted under
+}
+
+// newReceiver returns a receiver that counts as one of a publish's receivers.
+func (c *Client) newReceiver(opts []CallOption) *receiver {
+	c.prepareForDrain()
+	return &receiver{settings: *c.defaults.with(opts), client: c, id: newID()}
+}
+
+// derive returns r with other options, for one call.
+func (r *receiver) derive(opts []CallOption) *receiver {
+	if len(opts) == 0 {
+		return r
+	}
+	return &receiver{settings: *r.with(opts), client: r.client, id: r.id}
+}
+
+// Receive turns a message that nats.go delivered by some other route, such as
+// the older JetStream API, into the message that was sent. The whole Client
+// counts as one receiver.
+func (c *Client) Receive(ctx context.Context, raw *nats.Msg, opts ...CallOption) (*Msg, error) {
+	r := c.defaults.derive(opts)
+	switch {
+	case raw == nil:
+		return nil, nats.ErrInvalidMsg
+	case r.invalid != nil:
+		return nil, r.invalid
+	}
+	return r.take(ctx, raw)
+}
+
+// unpack reads a message's headers, without any network. What is wrong with
+// them shows when the body is asked for.
+func (r *receiver) unpack(raw *nats.Msg) *Msg {
+	m := &Msg{Subject: raw.Subject, Reply: raw.Reply, Header: raw.Header, Sub: raw.Sub, receiver: r, inline: raw.Data}
+	if plain(raw.Header, raw.Data) {
+		return m
+	}
+	m.Header = unmarked(raw.Header)
+	if report := raw.Header[errorHeader]; len(report) > 0 && hasMagic(raw.Data) {
+		m.broken = parseFailure(report[0])
+		return m
+	}
+	if raw.Header[objectstore.RefHeader] == nil && !isStub(raw.Data) {
+		return m
+	}
+	switch ref, err := r.client.parseRef(raw.Header); {
+	case err != nil:
+		m.broken = fmt.Errorf("refusing a message on %s: %w", m.Subject, err)
+	case hasMagic(raw.Data):
+		m.offloaded = &offloaded{ref: ref}
+	default:
+		// A peer without this package copied the reference onto a body of its own.
+	}
+	return m
+}
+
+// admit makes m ready for user code: it loads the body or, when streaming,
+// checks what can be checked without it.
+func (r *receiver) admit(ctx context.Context, m *Msg) error {
+	if r.streaming {
+		return m.readable(r.maxSize)
+	}
+	return m.Load(ctx)
+}
+
+// handle runs a handler on m, or reports why it cannot.
+func (r *receiver) handle(m *Msg, handler MsgHandler) {
+	if err := r.admit(context.Background(), m); err != nil {
+		r.report(m, err)
+		m.refuse(err)
+		return
+	}
+	if m.offloaded == nil || r.manualAck {
+		handler(m)
+		return
+	}
+	defer func() {
+		if err := m.offloaded.readFailure(); err != nil {
+			r.report(m, err)
+			m.refuse(err)
+		}
+		_ = m.Ack() // If it is lost, the TTL frees the body.
+	}()
+	handler(m)
+}
+
+// take receives a message for a caller rather than a handler. With no handler
+// to return, the hold drops once the body has been read.
+func (r *receiver) take(ctx context.Context, raw *nats.Msg) (*Msg, error) {
+	m := r.unpack(raw)
+	if err := r.admitTaken(ctx, m); err != nil {
+		m.refuse(err)
+		return nil, err
+	}
+	return m, nil
+}
+
+func (r *receiver) admitTaken(ctx context.Context, m *Msg) error {
+	if m.offloaded != nil {
+		m.offloaded.ackWhenRead = !r.manualAck
+	}
+	return r.admit(ctx, m)
+}
+
+// discard frees the body of a message that has nobody left to read it.
+func (r *receiver) discard(raw *nats.Msg) {
+	if raw != nil {
+		_ = r.unpack(raw).Ack()
+	}
+}
+
+// report tells the receiver's owner about a failure that no call returns.
+func (r *receiver) report(m *Msg, err error) {
+	if r.onError != nil {
+		r.onError(m, err)
+	} else if handler := r.client.nc.ErrorHandler(); handler != nil {
+		handler(r.client.nc, m.Sub, err)
+	}
+}

@@ -1,0 +1,105 @@
+package rpcoffload
+
+import (
+	"context"
+	"io"
+	"strings"
+
+	"github.com/nats-io/nats.go"
+
+	"github.com/blobbus/blobbus/bus"
+)
+
+// Respond is [nats.Msg.Respond] for any size. It may be called several times,
+// and after the handler has returned. If the reply cannot be stored, the
+// requester and the error handler are told as well as the caller.
+func (m *Msg) Respond(data []byte, opts ...CallOption) error {
+	return m.respond(context.Background(), outgoing{data: data}, opts)
+}
+
+// RespondMsg is [Msg.Respond] with headers. It does not change msg.
+func (m *Msg) RespondMsg(msg *nats.Msg, opts ...CallOption) error {
+	if msg == nil {
+		return nats.ErrInvalidMsg
+	}
+	return m.respond(context.Background(), outgoingOf(msg), opts)
+}
+
+// RespondFrom is [Msg.RespondMsg] with the body read from a reader, in bounded
+// memory; msg may be nil. If the reader fails, the requester gets that error
+// and no part of the body.
+func (m *Msg) RespondFrom(ctx context.Context, msg *nats.Msg, body io.Reader, opts ...CallOption) error {
+	if msg == nil {
+		msg = &nats.Msg{}
+	}
+	o, err := outgoingFrom(msg, body)
+	if err != nil {
+		return err
+	}
+	return m.respond(ctx, o, opts)
+}
+
+// RespondError makes the request fail with cause's text. The requester's error
+// matches [ErrRemote], and also cause if that is a [bus.Error].
+func (m *Msg) RespondError(cause error) error {
+	if err := m.answerable(); err != nil {
+		return err
+	}
+	if cause == nil {
+		return bus.Errorf(bus.ErrInvalid, "RespondError needs an error: use Respond for a success")
+	}
+	reply := failureMsg(cause)
+	reply.Subject = m.Reply
+	return m.sendReply(reply)
+}
+
+func (m *Msg) answerable() error {
+	switch {
+	case m == nil || m.receiver == nil:
+		return nats.ErrMsgNotBound
+	case m.Reply == "":
+		return nats.ErrMsgNoReply
+	}
+	return nil
+}
+
+func (m *Msg) respond(ctx context.Context, o outgoing, opts []CallOption) error {
+	return m.respondVia(ctx, o, opts, m.sendReply)
+}
+
+func (m *Msg) respondVia(ctx context.Context, o outgoing, opts []CallOption, publish func(*nats.Msg) error) error {
+	if err := m.answerable(); err != nil {
+		return err
+	}
+	m.busy.Add(1)
+	defer m.busy.Add(-1)
+	o.subject = m.Reply
+	err := m.receiver.client.send(ctx, m.receiver.forOne(opts), o, publish)
+	if err == nil {
+		return nil
+	}
+	// Most handlers drop what Respond returns. A failure to read the request
+	// that is being echoed is reported when the handler returns.
+	if m.offloaded == nil || m.offloaded.readFailure() == nil {
+		m.receiver.report(m, err)
+	}
+	_ = m.RespondError(err)
+	return err
+}
+
+func (m *Msg) sendReply(reply *nats.Msg) error {
+	defer m.answered.Store(true)
+	if m.answer != nil {
+		return m.answer(reply)
+	}
+	return m.receiver.client.nc.PublishMsg(reply)
+}
+
+// refuse gives up on m: it tells a waiting requester why, and frees the body.
+func (m *Msg) refuse(cause error) {
+	// The reply subject of a consumer's message takes acknowledgements only.
+	if m.Reply != "" && !m.answered.Load() && !strings.HasPrefix(m.Reply, "$JS.") {
+		_ = m.RespondError(cause)
+	}
+	_ = m.Ack()
+}

@@ -1,0 +1,238 @@
+package rpcoffload
+
+import (
+	"context"
+	"strings"
+	"sync"
+	"time"
+
+	"github.com/nats-io/nats.go"
+	"github.com/nats-io/nats.go/jetstream"
+
+	"github.com/blobbus/blobbus/objectstore"
+)
+
+const (
+	// retryGrace keeps the body of a refused asynchronous publish a little
+	// longer. The stock error handler is given the message with its reference,
+	// and may well publish that again.
+	retryGrace = 2 * time.Second
+
+	maxSizeGroups = 1024
+)
+
+// PublishAsync is the stock method for any size. To keep messages in order, it
+// returns only once an oversized body is stored. For the same reason it waits
+// for the stream's verdict on a message that is larger than any acknowledged so
+// far, which it may have to send again, offloaded.
+func (js *JetStream) PublishAsync(subject string, data []byte, opts ...jetstream.PublishOpt) (jetstream.PubAckFuture, error) {
+	return js.PublishMsgAsync(&nats.Msg{Subject: subject, Data: data}, opts...)
+}
+
+// PublishMsgAsync is [JetStream.PublishAsync] with headers. It does not change
+// msg, which the future's Msg method returns.
+func (js *JetStream) PublishMsgAsync(msg *nats.Msg, opts ...jetstream.PublishOpt) (jetstream.PubAckFuture, error) {
+	if msg == nil {
+		return nil, nats.ErrInvalidMsg
+	}
+	p, err := js.pack(context.Background(), outgoingOf(msg), opts)
+	if err != nil {
+		return nil, err
+	}
+	stock, err := js.startAsync(p, opts)
+	if js.shouldOffload(p, err) {
+		p, stock, err = js.restartAsync(p, opts)
+	}
+	if err != nil || !p.offloaded() && !js.canShrink(p) {
+		return stock, err
+	}
+
+	f := &future{msg: msg, ok: make(chan *jetstream.PubAck, 1), err: make(chan error, 1), placed: make(chan struct{})}
+	doubtful := !p.offloaded() && !js.async.known(p.msg)
+	js.async.begin()
+	go func() {
+		defer js.async.end()
+		if ack, err := js.follow(p, stock, opts, f.placed); err != nil {
+			f.err <- err
+		} else {
+			f.ok <- ack
+		}
+	}()
+	if doubtful {
+		js.awaitPlace(f)
+	}
+	return f, nil
+}
+
+func (js *JetStream) startAsync(p packed, opts []jetstream.PublishOpt) (jetstream.PubAckFuture, error) {
+	stock, err := js.stockJetStream.PublishMsgAsync(p.msg, opts...)
+	if err != nil {
+		js.receiver.client.abandon(p)
+	}
+	return stock, err
+}
+
+func (js *JetStream) restartAsync(p packed, opts []jetstream.PublishOpt) (packed, jetstream.PubAckFuture, error) {
+	p, err := js.repack(context.Background(), p)
+	if err != nil {
+		return p, nil, err
+	}
+	stock, err := js.startAsync(p, opts)
+	return p, stock, err
+}
+
+// awaitPlace waits until f's message has its place in the order. A stream that
+// does not answer must not stop an asynchronous publisher for long.
+func (js *JetStream) awaitPlace(f *future) {
+	select {
+	case <-f.placed:
+	case <-time.After(js.Options().DefaultTimeout):
+	}
+}
+
+// follow sees one publish through, and closes placed when it has been sent for
+// the last time.
+func (js *JetStream) follow(p packed, stock jetstream.PubAckFuture, opts []jetstream.PublishOpt, placed chan struct{}) (*jetstream.PubAck, error) {
+	ack, err := js.outcome(stock)
+	resend := js.shouldOffload(p, err)
+	if !p.offloaded() && (resend || err == nil) {
+		js.async.learn(p.msg, !resend)
+	}
+	if resend {
+		p, stock, err = js.restartAsync(p, opts)
+	}
+	close(placed)
+	if resend && err == nil {
+		ack, err = js.outcome(stock)
+	} else if resend {
+		return nil, err
+	}
+	if err == nil {
+		return js.settle(p, ack)
+	}
+	if p.offloaded() && refused(err) {
+		ctx, cancel := context.WithTimeout(context.Background(), cleanUpTimeout)
+		defer cancel()
+		_, _ = js.receiver.client.blobs.Hold(ctx, p.ref.Key, p.hold, objectstore.ForStream(p.msg.Subject), objectstore.WithTTL(retryGrace))
+	}
+	return nil, err
+}
+
+// outcome waits for a stock future, which never ends if the connection closes.
+func (js *JetStream) outcome(stock jetstream.PubAckFuture) (*jetstream.PubAck, error) {
+	for {
+		select {
+		case ack := <-stock.Ok():
+			return ack, nil
+		case err := <-stock.Err():
+			return nil, err
+		case <-time.After(time.Second):
+			if js.Conn().IsClosed() {
+				return nil, nats.ErrConnectionClosed
+			}
+		}
+	}
+}
+
+// PublishAsyncPending returns how many asynchronous publishes are outstanding.
+// While sizes are mixed it may count too few, but not none.
+func (js *JetStream) PublishAsyncPending() int {
+	following, _ := js.async.pending()
+	return max(following, js.stockJetStream.PublishAsyncPending())
+}
+
+// PublishAsyncComplete returns a channel that is closed once every asynchronous
+// publish has its result.
+func (js *JetStream) PublishAsyncComplete() <-chan struct{} {
+	following, idle := js.async.pending()
+	if following == 0 {
+		return js.stockJetStream.PublishAsyncComplete()
+	}
+	complete := make(chan struct{})
+	go func() {
+		defer close(complete)
+		<-idle
+		for !js.Conn().IsClosed() {
+			select {
+			case <-js.stockJetStream.PublishAsyncComplete():
+				return
+			case <-time.After(time.Second):
+			}
+		}
+	}()
+	return complete
+}
+
+type future struct {
+	msg    *nats.Msg
+	ok     chan *jetstream.PubAck
+	err    chan error
+	placed chan struct{}
+}
+
+func (f *future) Ok() <-chan *jetstream.PubAck { return f.ok }
+func (f *future) Err() <-chan error            { return f.err }
+func (f *future) Msg() *nats.Msg               { return f.msg }
+
+// asyncPublishes counts the publishes that are being followed, which the stock
+// limit on pending ones bounds, and remembers which sizes streams accept.
+type asyncPublishes struct {
+	mu        sync.Mutex
+	following int
+	idle      chan struct{}
+
+	// accepted is the largest size acknowledged, by a subject's first token: a
+	// guess at its stream that needs no permission to look streams up. It is
+	// negative where the guess has proved wrong.
+	accepted map[string]int
+}
+
+func (a *asyncPublishes) begin() {
+	a.mu.Lock()
+	defer a.mu.Unlock()
+	if a.following++; a.following == 1 {
+		a.idle = make(chan struct{})
+	}
+}
+
+func (a *asyncPublishes) end() {
+	a.mu.Lock()
+	defer a.mu.Unlock()
+	if a.following--; a.following == 0 {
+		close(a.idle)
+	}
+}
+
+func (a *asyncPublishes) pending() (int, <-chan struct{}) {
+	a.mu.Lock()
+	defer a.mu.Unlock()
+	return a.following, a.idle
+}
+
+func sizeGroup(msg *nats.Msg) (group string, size int) {
+	group, _, _ = strings.Cut(msg.Subject, ".")
+	return group, headerSize(msg.Header) + len(msg.Data)
+}
+
+// known reports whether a message as large as msg has been accepted before.
+func (a *asyncPublishes) known(msg *nats.Msg) bool {
+	group, size := sizeGroup(msg)
+	a.mu.Lock()
+	defer a.mu.Unlock()
+	return size <= a.accepted[group]
+}
+
+func (a *asyncPublishes) learn(msg *nats.Msg, accepted bool) {
+	group, size := sizeGroup(msg)
+	a.mu.Lock()
+	defer a.mu.Unlock()
+	if a.accepted == nil || len(a.accepted) > maxSizeGroups {
+		a.accepted = map[string]int{}
+	}
+	switch largest := a.accepted[group]; {
+	case accepted && largest >= 0:
+		a.accepted[group] = max(largest, size)
+	case !accepted && size <= largest:
+		a.accepted[group] = -1
+	}
+}
