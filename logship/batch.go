@@ -1,0 +1,115 @@
+package logship
+
+import (
+	"time"
+	"unicode/utf8"
+
+	"github.com/blobbus/blobbus/logship/internal/text"
+)
+
+// A File is one log of a worker.
+type File struct {
+	// Name is relative to the served folder, with forward slashes.
+	Name string `json:"name" msgpack:"name"`
+	// Size is the number of bytes that a download returns.
+	Size    int64     `json:"size" msgpack:"size"`
+	ModTime time.Time `json:"modTime" msgpack:"mtime"`
+	// Start is the offset of the first byte that is still kept. It is above
+	// zero only for a [Buffer] that has overflowed, and for last words.
+	Start int64 `json:"start,omitempty" msgpack:"start,omitempty"`
+	// Main marks, in a listing, the file that an empty name stands for.
+	Main bool `json:"main,omitempty" msgpack:"main,omitempty"`
+	// LastWords marks the stored tail of a file whose worker has gone.
+	LastWords bool `json:"lastWords,omitempty" msgpack:"last_words,omitempty"`
+}
+
+// A Line is one line of a log. One of more than 16 MiB comes as several.
+type Line struct {
+	// Offset and End are where the line and the next one start, in bytes. In a
+	// gzip file they count unpacked bytes.
+	Offset int64 `json:"offset" msgpack:"o"`
+	End    int64 `json:"end" msgpack:"e"`
+	// Number counts from 1. It is 0 unless the file was read from its start.
+	Number int64 `json:"number,omitempty" msgpack:"n,omitempty"`
+	// Text is valid UTF-8 with no line ending, no colour codes and no control
+	// character but tab.
+	Text string `json:"text" msgpack:"t"`
+	// Partial marks a line that has no ending.
+	Partial bool `json:"partial,omitempty" msgpack:"p,omitempty"`
+	// Cut marks a Text that [WithMaxLine] shortened, to its start or to the part
+	// around its first match.
+	Cut bool `json:"cut,omitempty" msgpack:"c,omitempty"`
+	// Match tells a line that a pattern matched from its context.
+	Match bool `json:"match,omitempty" msgpack:"m,omitempty"`
+	// Spans are the first matches, as byte indexes into Text.
+	Spans [][2]int `json:"spans,omitempty" msgpack:"s,omitempty"`
+}
+
+// A Notice tells what happened to a file between one batch and the next.
+type Notice string
+
+// The zero Notice means that nothing did.
+const (
+	Rotated   Notice = "rotated"   // the lines go on in a new file
+	Truncated Notice = "truncated" // the file was emptied, and no copy was found
+	Gap       Notice = "gap"       // lines are missing: overwritten, deleted, or in a damaged gzip file
+)
+
+// A Batch is lines of one file, in the file's order. It may have none.
+type Batch struct {
+	Worker string `msgpack:"-"`
+	File   File   `msgpack:"file"`
+	Lines  []Line `msgpack:"lines"`
+	// Start and End bound the bytes that were read for this batch.
+	Start int64 `msgpack:"start"`
+	End   int64 `msgpack:"end"`
+	// AtStart and AtEnd report that the file has nothing before Start, and had
+	// nothing after End.
+	AtStart bool `msgpack:"at_start"`
+	AtEnd   bool `msgpack:"at_end"`
+	// Generation changes when the name comes to mean another file, so that older
+	// offsets no longer apply. It is empty until the file has a whole line.
+	Generation string `msgpack:"generation"`
+	// Cursor is where a follow goes on after this batch: see [WithCursor]. Page
+	// and Follow set it.
+	Cursor string `msgpack:"-"`
+	Notice Notice `msgpack:"notice,omitempty"`
+}
+
+// batchBytes is about what a streamed batch weighs, so that it fits a message.
+const batchBytes = 192 << 10
+
+// weight estimates a line's size on the wire.
+func (l Line) weight() int { return len(l.Text) + 48 + 8*len(l.Spans) }
+
+// decodeLine makes a Line of at most limit bytes. matched is nil unless the line
+// is a match.
+func decodeLine(raw text.Line, enc text.Encoding, limit int, matched *text.Matcher) Line {
+	line := Line{Offset: raw.Offset, End: raw.End(), Partial: !raw.Ended, Match: matched != nil}
+	decoded := enc.Decode(raw.Raw)
+	var spans [][2]int
+	if matched != nil {
+		spans = matched.Spans(decoded)
+	}
+	from, to := 0, len(decoded)
+	if line.Cut = to > limit; line.Cut {
+		if len(spans) > 0 && spans[0][1] > limit {
+			from = runeStart(decoded, max(spans[0][0]-limit/4, 0))
+		}
+		to = runeStart(decoded, min(from+limit, to))
+	}
+	line.Text = string(decoded[from:to])
+	for _, span := range spans {
+		if span[0] < to {
+			line.Spans = append(line.Spans, [2]int{span[0] - from, min(span[1], to) - from})
+		}
+	}
+	return line
+}
+
+func runeStart(p []byte, i int) int {
+	for i < len(p) && !utf8.RuneStart(p[i]) {
+		i--
+	}
+	return i
+}

@@ -1,0 +1,150 @@
+package logship
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"time"
+
+	"github.com/blobbus/blobbus/bus"
+	"github.com/blobbus/blobbus/objectstore"
+)
+
+const (
+	// maxResult is above any result that an agent makes.
+	maxResult = 256 << 20
+
+	rejoinPause = 100 * time.Millisecond
+)
+
+// A conversation is the viewer's side of a session.
+type conversation struct {
+	client  *Client
+	ctx     context.Context
+	cancel  context.CancelFunc
+	left    chan struct{}
+	worker  string
+	address string
+	next    ask
+	current result
+
+	reconnects uint64 // of the connection, at the last answer
+}
+
+// converse returns once the first result is there. The caller closes the
+// conversation; it also ends with ctx.
+func (c *Client) converse(ctx context.Context, worker string, q *query) (*conversation, error) {
+	talk := &conversation{
+		client: c, left: make(chan struct{}), worker: worker, address: worker,
+		next:       ask{Session: randomID(26), Query: q, Patience: c.timeout},
+		reconnects: c.bus.Conn().Stats().Reconnects,
+	}
+	talk.ctx, talk.cancel = context.WithCancel(ctx)
+	go talk.stay(talk.next.Session, talk.next.lease()/4)
+	if err := talk.advance(); err != nil {
+		talk.close()
+		return nil, err
+	}
+	return talk, nil
+}
+
+// stay keeps the session alive while the caller is busy or idle, and ends it.
+// If these events are lost, the session lapses.
+func (t *conversation) stay(session string, interval time.Duration) {
+	defer close(t.left)
+	for left := false; !left; {
+		left = sleep(t.ctx, interval) != nil
+		_ = bus.Publish(t.client.bus, viewerSubject(t.client.bus, nameOf(t.worker)), viewerEvent{Session: session, Left: left})
+	}
+}
+
+func (t *conversation) close() {
+	t.cancel()
+	<-t.left
+}
+
+// each passes on the current result and the rest.
+func (t *conversation) each(fn func(result) (more bool)) error {
+	for fn(t.current) && !t.current.Last {
+		if err := t.advance(); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+// advance waits for the next result.
+func (t *conversation) advance() error {
+	for {
+		reply, err := t.ask()
+		if err != nil {
+			return err
+		}
+		t.address, t.next.Query = reply.Address, nil
+		if reply.Pending {
+			continue
+		}
+		if reply.Ref != "" {
+			if reply.Body, err = t.client.fetch(t.ctx, reply.Ref); err != nil {
+				return err
+			}
+		}
+		t.current = result{}
+		if err := bus.Unmarshal(reply.Body, &t.current); err != nil {
+			return fmt.Errorf("the answer of worker %q: %w", t.worker, err)
+		}
+		t.current.Last = reply.Last
+		t.next.Sequence++
+		return nil
+	}
+}
+
+// ask repeats itself only after the viewer's connection broke. The answer may
+// have been lost then, and the worker may need a moment to rejoin.
+func (t *conversation) ask() (answer, error) {
+	c, nc := t.client, t.client.bus.Conn()
+	var giveUp time.Time
+	for {
+		ctx, cancel := context.WithTimeout(t.ctx, c.timeout)
+		reply, err := bus.Call[answer](ctx, c.bus, askSubject(c.bus, t.address), t.next)
+		cancel()
+		nobody, late := errors.Is(err, bus.ErrNoResponders), errors.Is(err, bus.ErrTimeout)
+		reconnects := nc.Stats().Reconnects
+		if giveUp.IsZero() {
+			giveUp = time.Now().Add(c.timeout)
+		}
+		switch {
+		case t.ctx.Err() != nil:
+			return reply, t.ctx.Err()
+		case !nobody && !late:
+			t.reconnects = reconnects
+			return reply, err
+		case !nc.IsConnected():
+			return reply, errorf(objectstore.ErrUnavailable, "cannot ask worker %q: the connection to NATS is down", t.worker)
+		case reconnects != t.reconnects && time.Now().Before(giveUp):
+			_ = sleep(t.ctx, rejoinPause) // The next call sees an ended context.
+		case nobody:
+			return reply, errorf(ErrGone, "worker %q has gone", t.worker)
+		default:
+			return reply, errorf(ErrSilent, "worker %q has not answered for %s: it may be frozen, overloaded or cut off", t.worker, c.timeout)
+		}
+	}
+}
+
+func unanswered(err error) bool { return errors.Is(err, ErrGone) || errors.Is(err, ErrSilent) }
+
+// fetch reads a result that did not fit a message.
+func (c *Client) fetch(ctx context.Context, reference string) ([]byte, error) {
+	ref, err := c.blobs.ParseRef(reference)
+	if err != nil {
+		return nil, err
+	}
+	return c.get(ctx, ref, maxResult)
+}
+
+func (c *Client) get(ctx context.Context, ref objectstore.Ref, limit int64) ([]byte, error) {
+	if ref.Size > limit {
+		return nil, invalidf("blob %s has %d bytes, more than an agent ever stores in it", ref.Key, ref.Size)
+	}
+	return c.blobs.Get(ctx, ref)
+}

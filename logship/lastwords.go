@@ -1,0 +1,119 @@
+package logship
+
+import (
+	"bytes"
+	"cmp"
+	"context"
+	"io"
+	"slices"
+	"strings"
+)
+
+const maxLastWordsFiles = 8
+
+// lastWords is the stored tail of a worker's newest logs, and the shelf that
+// stands in for the worker once it has gone.
+type lastWords struct {
+	Version int    `msgpack:"v"`
+	Tails   []tail `msgpack:"tails"`
+
+	worker string
+}
+
+type tail struct {
+	File   File   `msgpack:"file"`
+	Head   []byte `msgpack:"head"`
+	Buffer uint32 `msgpack:"buffer,omitempty"`
+	Data   []byte `msgpack:"data"`
+}
+
+// newestLogs returns the files that last words are taken from, smallest first.
+func newestLogs(logs shelf) ([]File, error) {
+	files, err := logs.list()
+	files = slices.DeleteFunc(files, func(f File) bool { return f.Size == 0 && !f.Main || strings.HasSuffix(f.Name, ".gz") })
+	slices.SortStableFunc(files, func(a, b File) int { return b.ModTime.Compare(a.ModTime) })
+	if i := slices.IndexFunc(files, func(f File) bool { return f.Main }); i >= maxLastWordsFiles {
+		files[maxLastWordsFiles-1] = files[i]
+	}
+	files = files[:min(len(files), maxLastWordsFiles)]
+	slices.SortStableFunc(files, func(a, b File) int { return cmp.Compare(a.Size, b.Size) })
+	return files, err
+}
+
+// gatherWords shares budget equally; what a small file leaves goes to the rest.
+// A file that cannot be read is left out, as it is no use to a viewer either.
+func gatherWords(ctx context.Context, logs shelf, files []File, budget int) lastWords {
+	words := lastWords{Version: storedVersion}
+	for i, file := range files {
+		src, err := logs.open(ctx, file.Name)
+		if err != nil {
+			continue
+		}
+		if t, err := tailOf(src, int64(budget/(len(files)-i))); err == nil && src.gzip == nil {
+			t.File.Main = file.Main
+			words.Tails, budget = append(words.Tails, t), budget-len(t.Data)
+		}
+		src.close()
+	}
+	slices.SortFunc(words.Tails, func(a, b tail) int { return strings.Compare(a.File.Name, b.File.Name) })
+	return words
+}
+
+// tailOf returns at most size bytes, from the start of a line if there is one.
+func tailOf(src *source, size int64) (tail, error) {
+	end := src.Start + src.Size
+	start := max(src.Start, end-size)
+	if start > src.Start && src.gzip == nil {
+		start = min(start+src.encoding().Padding(start), end)
+		if line, ok := src.log().Scan(start).Next(); ok && line.End() < end {
+			start = line.End()
+		}
+	}
+	data, err := readUpTo(src.raw, start, end-start)
+	file := File{Name: src.Name, Size: int64(len(data)), ModTime: src.ModTime, Start: start, LastWords: true}
+	return tail{File: file, Head: src.head, Buffer: src.buffer, Data: data}, err
+}
+
+func decodeWords(worker string, data []byte) (*lastWords, error) {
+	words := &lastWords{worker: worker}
+	if err := decodeStored(data, "the last words of worker "+worker, words); err != nil {
+		return nil, err
+	}
+	for i := range words.Tails {
+		f := &words.Tails[i].File
+		f.Size, f.Start, f.LastWords = int64(len(words.Tails[i].Data)), max(f.Start, 0), true
+	}
+	return words, nil
+}
+
+func (w *lastWords) list() ([]File, error) {
+	files := make([]File, len(w.Tails))
+	for i, t := range w.Tails {
+		files[i] = t.File
+	}
+	return files, nil
+}
+
+func (w *lastWords) open(_ context.Context, name string) (*source, error) {
+	for _, t := range w.Tails {
+		if t.File.Name == name {
+			t.File.Main = false
+			return &source{File: t.File, raw: shifted{bytes.NewReader(t.Data), t.File.Start}, head: t.Head, buffer: t.Buffer}, nil
+		}
+	}
+	return nil, errorf(ErrUnknownFile, "worker %q has gone, and its last words have no file %q: list its files to see what is kept", w.worker, name)
+}
+
+// shifted keeps the offsets that the bytes had in their file, so that links and
+// cursors still hold.
+type shifted struct {
+	data  *bytes.Reader
+	start int64
+}
+
+func (s shifted) ReadAt(p []byte, offset int64) (int, error) {
+	if offset < s.start {
+		return 0, io.EOF
+	}
+	return s.data.ReadAt(p, offset-s.start)
+}

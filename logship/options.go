@@ -1,0 +1,69 @@
+package logship
+
+import "time"
+
+// An Option sets up a [Client].
+type Option func(*Client)
+
+// WithTimeout sets how long a worker may say nothing before it counts as
+// silent, 5 s by default. It does not bound a search or a download.
+func WithTimeout(d time.Duration) Option {
+	return func(c *Client) {
+		if d > 0 {
+			c.timeout = d
+		}
+	}
+}
+
+// A ReadOption says what to read of a file. Each names the calls that heed it.
+type ReadOption func(*request)
+
+type request struct {
+	query
+	cursor string
+	// started, if set, is told when a follow of all workers is under way. With
+	// no workers, no batch would show it.
+	started func()
+}
+
+func newRequest(op operation, file string, opts []ReadOption) (*request, error) {
+	r := &request{query: query{Op: op, File: file}}
+	for _, opt := range opts {
+		opt(r)
+	}
+	return r, r.check()
+}
+
+// WithRange makes Open return at most length bytes from offset. A negative
+// offset counts from the end of the file; a negative length runs to the end.
+func WithRange(offset, length int64) ReadOption {
+	return func(r *request) { r.Offset, r.Length = offset, &length }
+}
+
+// From makes Page, Lines and Search start with the line that offset lies in.
+func From(offset int64) ReadOption { return func(r *request) { r.From = &offset } }
+
+// Before makes Page end just before the line that offset lies in.
+func Before(offset int64) ReadOption { return func(r *request) { r.Before = &offset } }
+
+// WithTail makes Lines, Search and Follow start n lines before the end.
+func WithTail(n int) ReadOption { return func(r *request) { r.Tail = &n } }
+
+// WithLimit bounds the lines of Page (200 by default, at most 5,000) and of
+// Lines, and the matches of Search.
+func WithLimit(n int) ReadOption { return func(r *request) { r.Limit = n } }
+
+// WithContext makes Search add up to 100 lines before and after each match.
+func WithContext(before, after int) ReadOption {
+	return func(r *request) { r.Above, r.Below = before, after }
+}
+
+// WithFilter makes Follow send only the lines that match an RE2 pattern.
+func WithFilter(pattern string) ReadOption { return func(r *request) { r.Pattern = &pattern } }
+
+// WithCursor makes Follow go on from a [Batch.Cursor], even if the file has
+// been rotated or the worker restarted since. It overrides [WithTail].
+func WithCursor(cursor string) ReadOption { return func(r *request) { r.cursor = cursor } }
+
+// WithMaxLine has the agent cut the text of each line to n bytes.
+func WithMaxLine(n int) ReadOption { return func(r *request) { r.MaxLine = n } }
