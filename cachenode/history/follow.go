@@ -1,0 +1,171 @@
+package history
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"log/slog"
+	"time"
+
+	"github.com/blobbus/blobbus/bus"
+	"github.com/blobbus/blobbus/objectstore"
+)
+
+const (
+	// Events are hints, so the store is also listed now and then.
+	listInterval = time.Minute
+	firstRetry   = 250 * time.Millisecond
+	lastRetry    = 15 * time.Second
+	// More events than this are replaced by one listing.
+	maxHints = 1024
+)
+
+var errStopped = errors.New("the history node is closed")
+
+// follower is the goroutine that decides when the mirror works.
+type follower struct {
+	mirror *mirror
+	log    *slog.Logger
+	events *bus.Subscription
+
+	hints   chan objectstore.Key
+	relist  chan struct{}
+	damaged chan damage
+	syncs   chan chan error
+	cancel  context.CancelFunc
+	done    chan struct{}
+}
+
+type damage struct {
+	volume *volume
+	cause  error
+}
+
+func follow(blobs *objectstore.Client, s *shelf, cfg Config) (*follower, error) {
+	f := &follower{
+		mirror:  newMirror(blobs, s, cfg),
+		log:     cfg.Logger,
+		hints:   make(chan objectstore.Key, maxHints),
+		relist:  make(chan struct{}, 1),
+		damaged: make(chan damage, 16),
+		syncs:   make(chan chan error),
+		done:    make(chan struct{}),
+	}
+	// Subscribe before the first listing, so that nothing falls between them.
+	var err error
+	if f.events, err = blobs.Watch(f.hear, objectstore.Artifact); err != nil {
+		return nil, fmt.Errorf("subscribe to the store's events: %w", err)
+	}
+	var ctx context.Context
+	ctx, f.cancel = context.WithCancel(context.Background())
+	go f.run(ctx)
+	return f, nil
+}
+
+func (f *follower) hear(e objectstore.Event) {
+	if e.Type != objectstore.Missed {
+		if e.Key.IsZero() || e.Key.Job() != archiveJob {
+			return
+		}
+		select {
+		case f.hints <- e.Key:
+			return
+		default:
+		}
+	}
+	select {
+	case f.relist <- struct{}{}:
+	default:
+	}
+}
+
+// repair asks for a volume to be unpacked again. If too many are waiting, the
+// next request for it asks again.
+func (f *follower) repair(v *volume, cause error) {
+	select {
+	case f.damaged <- damage{v, cause}:
+	default:
+	}
+}
+
+func (f *follower) run(ctx context.Context) {
+	defer close(f.done)
+	listing := time.NewTimer(0)
+	defer listing.Stop()
+	retry := firstRetry
+	for {
+		var err error
+		var reply chan error
+		var expiry <-chan time.Time
+		if next := f.mirror.nextExpiry; !next.IsZero() && retry == firstRetry {
+			expiry = time.After(time.Until(next))
+		}
+		list := false
+		select {
+		case <-ctx.Done():
+			return
+		case key := <-f.hints:
+			err = f.mirror.check(ctx, append(f.waitingHints(), key))
+		case d := <-f.damaged:
+			err = f.mirror.repair(ctx, d)
+		case reply = <-f.syncs:
+			list = true
+		case <-f.relist:
+			list = true
+		case <-listing.C:
+			list = true
+		case <-expiry:
+			list = true
+		}
+		if list {
+			f.waitingHints() // the listing covers them
+			err = f.mirror.reconcile(ctx)
+		}
+		if reply != nil {
+			reply <- errors.Join(err, f.mirror.refusals())
+		}
+		switch {
+		case err != nil && ctx.Err() == nil:
+			if retry == firstRetry {
+				f.log.Warn("history is behind the store and keeps trying", "error", err)
+			}
+			listing.Reset(retry)
+			retry = min(2*retry, lastRetry)
+		case list:
+			listing.Reset(listInterval)
+			retry = firstRetry
+		}
+	}
+}
+
+func (f *follower) waitingHints() []objectstore.Key {
+	keys := make([]objectstore.Key, len(f.hints))
+	for i := range keys {
+		keys[i] = <-f.hints
+	}
+	return keys
+}
+
+func (f *follower) sync(ctx context.Context) error {
+	reply := make(chan error, 1)
+	select {
+	case f.syncs <- reply:
+	case <-f.done:
+		return errStopped
+	case <-ctx.Done():
+		return ctx.Err()
+	}
+	select {
+	case err := <-reply:
+		return err
+	case <-ctx.Done():
+		return ctx.Err()
+	}
+}
+
+func (f *follower) stop() error {
+	err := f.events.Close()
+	f.cancel()
+	<-f.done
+	return err
+}

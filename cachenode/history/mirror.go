@@ -1,0 +1,285 @@
+package history
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"log/slog"
+	"maps"
+	"slices"
+	"sync"
+	"time"
+
+	"golang.org/x/sync/errgroup"
+
+	"github.com/blobbus/blobbus/objectstore"
+)
+
+// concurrentLoads is how many archives are unpacked at once.
+const concurrentLoads = 4
+
+// mirror makes the shelf match the store. One goroutine calls its methods.
+type mirror struct {
+	blobs     *objectstore.Client
+	shelf     *shelf
+	retention retention
+	log       *slog.Logger
+
+	listed     bool // stored is complete
+	stored     map[objectstore.Key]Archive
+	versions   map[subject][]Archive // stored again, the newest first
+	unsettled  map[subject]bool      // where the shelf may differ from stored
+	nextExpiry time.Time
+
+	mu      sync.Mutex                // guards refused while archives load
+	refused map[objectstore.Key]error // blobs that trying again cannot load
+}
+
+func newMirror(blobs *objectstore.Client, s *shelf, cfg Config) *mirror {
+	m := &mirror{
+		blobs: blobs, shelf: s, retention: retention{cfg.MaxArchives, cfg.MaxAge}, log: cfg.Logger,
+		stored:    map[objectstore.Key]Archive{},
+		versions:  map[subject][]Archive{},
+		unsettled: map[subject]bool{},
+		refused:   map[objectstore.Key]error{},
+	}
+	for _, a := range s.archives() {
+		m.remember(a)
+	}
+	return m
+}
+
+func (m *mirror) remember(a Archive) {
+	if known, ok := m.stored[a.Key]; ok && known.same(a) {
+		return
+	}
+	m.forget(a.Key)
+	sub := a.subject()
+	m.stored[a.Key], m.unsettled[sub] = a, true
+	m.versions[sub] = append(m.versions[sub], a)
+	slices.SortFunc(m.versions[sub], func(a, b Archive) int {
+		return cmp.Or(b.Created.Compare(a.Created), cmp.Compare(a.Key.String(), b.Key.String()))
+	})
+}
+
+func (m *mirror) forget(key objectstore.Key) {
+	delete(m.refused, key)
+	a, ok := m.stored[key]
+	if !ok {
+		return
+	}
+	sub := a.subject()
+	delete(m.stored, key)
+	m.unsettled[sub] = true
+	m.versions[sub] = slices.DeleteFunc(m.versions[sub], func(a Archive) bool { return a.Key == key })
+	if len(m.versions[sub]) == 0 {
+		delete(m.versions, sub)
+	}
+}
+
+// refuse reports a blob once.
+func (m *mirror) refuse(key objectstore.Key, cause error) {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	if m.refused[key] == nil {
+		m.log.Error("archive refused", "key", key, "error", cause)
+	}
+	m.refused[key] = cause
+}
+
+func (m *mirror) refusals() error {
+	return errors.Join(slices.Collect(maps.Values(m.refused))...)
+}
+
+// check asks the store about the blobs that events named.
+func (m *mirror) check(ctx context.Context, keys []objectstore.Key) error {
+	if !m.listed {
+		return m.reconcile(ctx)
+	}
+	for _, key := range keys {
+		info, err := m.blobs.Stat(ctx, key)
+		switch {
+		case errors.Is(err, objectstore.ErrNotFound) && m.stored[key].Type == Application:
+			return m.reconcile(ctx) // only a listing tells a deletion from a replacement
+		case errors.Is(err, objectstore.ErrNotFound):
+			m.forget(key)
+		case err != nil:
+			return err
+		default:
+			if a, err := describe(info); err != nil {
+				m.refuse(key, err)
+			} else {
+				m.remember(a)
+			}
+		}
+	}
+	return m.settle(ctx)
+}
+
+// reconcile lists the store.
+func (m *mirror) reconcile(ctx context.Context) error {
+	archives, skipped, err := list(ctx, m.blobs)
+	if err != nil {
+		return err
+	}
+	if archives, err = m.deleteOrphans(ctx, archives, len(skipped) > 0); err != nil {
+		return err
+	}
+	present := make(map[objectstore.Key]bool, len(archives))
+	for _, a := range archives {
+		present[a.Key] = true
+		m.remember(a)
+	}
+	for key := range m.stored {
+		if !present[key] {
+			m.forget(key)
+		}
+	}
+	maps.DeleteFunc(m.refused, func(key objectstore.Key, _ error) bool { return !present[key] && skipped[key] == nil })
+	for key, cause := range skipped {
+		m.refuse(key, cause)
+	}
+	m.listed = true
+	return m.settle(ctx)
+}
+
+// deleteOrphans deletes the jobs of applications that have left the store, and
+// returns the other archives. It spares jobs that it has not seen before, which
+// may be the start of a new import, and does nothing if some blobs could not be
+// read, since one may be the application in a newer format.
+func (m *mirror) deleteOrphans(ctx context.Context, archives []Archive, unsure bool) ([]Archive, error) {
+	if unsure {
+		return archives, nil
+	}
+	present := map[subject]bool{}
+	for _, a := range archives {
+		present[a.subject()] = true
+	}
+	var rest []Archive
+	for _, a := range archives {
+		if present[a.group()] || m.versions[a.group()] == nil || !m.stored[a.Key].same(a) {
+			rest = append(rest, a)
+		} else if err := m.delete(ctx, a, "its application was deleted"); err != nil {
+			return nil, err
+		}
+	}
+	return rest, nil
+}
+
+func (m *mirror) repair(ctx context.Context, d damage) error {
+	sub := d.volume.Archive.subject()
+	if m.shelf.volume(sub) != d.volume {
+		return nil
+	}
+	m.log.Warn("fetching an archive again", "type", sub.typ, "id", sub.id, "error", d.cause)
+	m.unsettled[sub] = true
+	return m.load(ctx, d.volume.Archive)
+}
+
+// settle applies the retention and then brings each changed subject up to date.
+// One that fails stays unsettled and does not hold up the others.
+func (m *mirror) settle(ctx context.Context) error {
+	failure := m.expire(ctx)
+	subjects := slices.Collect(maps.Keys(m.unsettled))
+	errs := make([]error, len(subjects))
+	var loads errgroup.Group
+	loads.SetLimit(concurrentLoads)
+	for i, sub := range subjects {
+		loads.Go(func() error {
+			errs[i] = m.serveNewest(ctx, sub)
+			return nil
+		})
+	}
+	_ = loads.Wait()
+	for i, sub := range subjects {
+		if errs[i] == nil {
+			errs[i] = m.deleteReplaced(ctx, sub)
+		}
+		if errs[i] == nil {
+			delete(m.unsettled, sub)
+		}
+		failure = cmp.Or(failure, errs[i])
+	}
+	if len(m.unsettled) == 0 {
+		m.unsettled = map[subject]bool{} // a map never shrinks, and walking it costs its size
+	}
+	return failure
+}
+
+func (m *mirror) expire(ctx context.Context) error {
+	if m.retention == (retention{}) {
+		return nil
+	}
+	var gone []Archive
+	gone, m.nextExpiry = m.retention.expired(slices.Collect(maps.Values(m.stored)), time.Now())
+	for _, a := range gone {
+		if err := m.delete(ctx, a, "retention"); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+// serveNewest puts the subject's newest readable archive on the shelf, or none.
+func (m *mirror) serveNewest(ctx context.Context, sub subject) error {
+	for _, a := range m.versions[sub] {
+		if v := m.shelf.volume(sub); v != nil && v.Archive.Key == a.Key {
+			return nil
+		}
+		m.mu.Lock()
+		refused := m.refused[a.Key] != nil
+		m.mu.Unlock()
+		if refused {
+			continue
+		}
+		switch err := m.load(ctx, a); {
+		case errors.Is(err, objectstore.ErrInvalid):
+			m.refuse(a.Key, err)
+		case errors.Is(err, objectstore.ErrNotFound): // its event is on the way
+		default:
+			return err
+		}
+	}
+	return m.shelf.replace(sub, nil)
+}
+
+func (m *mirror) load(ctx context.Context, a Archive) error {
+	if err := ctx.Err(); err != nil {
+		return err
+	}
+	blob, err := m.blobs.Open(ctx, a.Key)
+	if err == nil {
+		defer blob.Close()
+		err = m.shelf.add(a, blob)
+	}
+	if err != nil {
+		return fmt.Errorf("archive of %s (%s): %w", a.subject(), a.Key, err)
+	}
+	m.log.Debug("archive loaded", "type", a.Type, "id", a.ID)
+	return nil
+}
+
+// deleteReplaced deletes the archives that are older than the one being served.
+func (m *mirror) deleteReplaced(ctx context.Context, sub subject) error {
+	v := m.shelf.volume(sub)
+	if v == nil {
+		return nil
+	}
+	served := slices.IndexFunc(m.versions[sub], func(a Archive) bool { return a.Key == v.Archive.Key })
+	for _, a := range slices.Clone(m.versions[sub][served+1:]) {
+		if err := m.delete(ctx, a, "replaced"); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+func (m *mirror) delete(ctx context.Context, a Archive, reason string) error {
+	if err := deleteBlob(ctx, m.blobs, a.Key); err != nil {
+		return fmt.Errorf("delete the archive of %s: %w", a.subject(), err)
+	}
+	m.log.Info("archive deleted", "type", a.Type, "id", a.ID, "reason", reason)
+	m.forget(a.Key)
+	return nil
+}

@@ -1,0 +1,162 @@
+package history
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"io/fs"
+	"iter"
+	"os"
+	"path/filepath"
+	"strings"
+	"time"
+
+	"github.com/blobbus/blobbus/objectstore"
+)
+
+// Imported is the outcome of importing one file.
+type Imported struct {
+	Path    string
+	Archive Archive
+	// Err names the file and the cause. It is nil if the archive was stored.
+	Err error
+}
+
+// ImportPath imports a file, or the files in a folder and its subfolders apart
+// from hidden ones. A bad file is reported and the others still load. A job
+// found at applications/<id>/jobs/, where Flink writes it, becomes part of that
+// application.
+func ImportPath(ctx context.Context, blobs *objectstore.Client, path string) iter.Seq[Imported] {
+	return func(yield func(Imported) bool) {
+		for f := range walk(path) {
+			if !yield(f.load(ctx, blobs)) || ctx.Err() != nil {
+				return
+			}
+		}
+	}
+}
+
+// Watch imports what ImportPath would, and then looks for new and changed files
+// every interval, which must be positive, until ctx ends. A file is read once it
+// has stood still for an interval. Each failure is reported once, and retried
+// unless the file itself is at fault. Removing a file leaves its archive stored.
+func Watch(ctx context.Context, blobs *objectstore.Client, interval time.Duration, paths ...string) iter.Seq[Imported] {
+	return func(yield func(Imported) bool) {
+		ticker := time.NewTicker(interval)
+		defer ticker.Stop()
+		var before map[string]sighting
+		for {
+			now := map[string]sighting{}
+			for _, path := range paths {
+				for f := range walk(path) {
+					s, result, report := before[f.path].next(ctx, blobs, f)
+					if ctx.Err() != nil || (report && !yield(result)) {
+						return
+					}
+					now[f.path] = s
+				}
+			}
+			before = now
+			select {
+			case <-ctx.Done():
+				return
+			case <-ticker.C:
+			}
+		}
+	}
+}
+
+// sighting is what Watch remembers of a file.
+type sighting struct {
+	info    fs.FileInfo
+	settled bool   // stored, or bad until it changes
+	failure string // the last one reported
+}
+
+// next imports the file if that is due.
+func (s sighting) next(ctx context.Context, blobs *objectstore.Client, f found) (_ sighting, _ Imported, report bool) {
+	if f.err == nil {
+		if s.info == nil || s.info.Size() != f.info.Size() || !s.info.ModTime().Equal(f.info.ModTime()) {
+			return sighting{info: f.info}, Imported{}, false
+		}
+		if s.settled {
+			return s, Imported{}, false
+		}
+	}
+	result := f.load(ctx, blobs)
+	s.settled = result.Err == nil || errors.Is(result.Err, objectstore.ErrInvalid)
+	if result.Err == nil {
+		return s, result, true
+	}
+	report = s.failure != result.Err.Error()
+	s.failure = result.Err.Error()
+	return s, result, report
+}
+
+// found is a regular file, or a path that could not be looked at.
+type found struct {
+	path string
+	info fs.FileInfo
+	err  error
+}
+
+// walk yields files in name order, which puts an application's summary ahead of
+// its jobs. It follows links to files, and to a folder only if that is the root.
+func walk(root string) iter.Seq[found] {
+	var descend func(path string, enter bool, yield func(found) bool) bool
+	descend = func(path string, enter bool, yield func(found) bool) bool {
+		info, err := os.Stat(path)
+		switch {
+		case err != nil || info.Mode().IsRegular():
+			return yield(found{path, info, err})
+		case !info.IsDir():
+			return yield(found{path: path, err: invalid("not a regular file")})
+		case !enter:
+			return true
+		}
+		entries, err := os.ReadDir(path)
+		if err != nil {
+			return yield(found{path: path, err: err})
+		}
+		for _, e := range entries {
+			if !strings.HasPrefix(e.Name(), ".") && !descend(filepath.Join(path, e.Name()), e.IsDir(), yield) {
+				return false
+			}
+		}
+		return true
+	}
+	return func(yield func(found) bool) { descend(root, true, yield) }
+}
+
+func (f found) load(ctx context.Context, blobs *objectstore.Client) Imported {
+	result := Imported{Path: f.path}
+	err := f.err
+	if err == nil {
+		var file *os.File
+		if file, err = os.Open(f.path); err == nil {
+			defer file.Close()
+			result.Archive, err = Import(ctx, blobs, file, InApplication(applicationOf(f.path)))
+		}
+	}
+	var pathErr *fs.PathError
+	if errors.As(err, &pathErr) && pathErr.Path == f.path {
+		err = pathErr.Err
+	}
+	if err != nil {
+		result.Err = fmt.Errorf("%s: %w", f.path, err)
+	}
+	return result
+}
+
+// applicationOf returns the id in …/applications/<id>/jobs/<file>, or "".
+func applicationOf(path string) string {
+	if absolute, err := filepath.Abs(path); err == nil {
+		path = absolute
+	}
+	jobs := filepath.Dir(path)
+	application := filepath.Dir(jobs)
+	if filepath.Base(jobs) == "jobs" && filepath.Base(filepath.Dir(application)) == "applications" {
+		return filepath.Base(application)
+	}
+	return ""
+}

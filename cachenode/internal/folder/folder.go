@@ -1,0 +1,106 @@
+// Package folder gives one process at a time the use of a versioned folder.
+package folder
+
+import (
+	"encoding/json"
+	"errors"
+	"fmt"
+	"io/fs"
+	"os"
+	"path/filepath"
+
+	"github.com/gofrs/flock"
+
+	"github.com/blobbus/blobbus/bus"
+)
+
+// ErrLocked means that another process uses the folder.
+var ErrLocked = errors.New("the folder is in use")
+
+const (
+	formatFile = "format.json"
+	lockFile   = "lock"
+)
+
+// Format says what a folder holds and who used it last.
+type Format struct {
+	Version   int    `json:"version"`
+	Namespace string `json:"namespace"`
+	PID       int    `json:"pid"`
+	Node      string `json:"node,omitempty"`
+}
+
+// Read returns the format of dir, and refuses one that is newer than version.
+// A folder that was never claimed has the zero Format.
+func Read(dir string, version int) (Format, error) {
+	var f Format
+	path := filepath.Join(dir, formatFile)
+	data, err := os.ReadFile(path)
+	if errors.Is(err, fs.ErrNotExist) {
+		return f, nil
+	}
+	if err != nil {
+		return f, err
+	}
+	if err := json.Unmarshal(data, &f); err != nil || f.Version < 1 {
+		return f, fmt.Errorf("%s is damaged: delete the folder, whose contents can be fetched again", path)
+	}
+	if f.Version > version {
+		return f, bus.Errorf(bus.ErrVersion, "%s has format %d and this release reads up to %d: upgrade Blobbus or use another folder", dir, f.Version, version)
+	}
+	return f, nil
+}
+
+// Claim creates dir if need be, locks it and records want as its format. The
+// lock lasts until unlock is called or the process ends, however it ends.
+func Claim(dir string, want Format) (unlock func() error, err error) {
+	// Look before locking, so that a newer release's folder gains no file.
+	if _, err := Read(dir, want.Version); err != nil {
+		return nil, err
+	}
+	if err := os.MkdirAll(dir, 0o755); err != nil {
+		return nil, err
+	}
+	lock := flock.New(filepath.Join(dir, lockFile))
+	locked, err := lock.TryLock()
+	if err != nil {
+		return nil, fmt.Errorf("lock %s: %w", dir, err)
+	}
+	defer func() {
+		if err != nil {
+			_ = lock.Close()
+		}
+	}()
+	have, err := Read(dir, want.Version)
+	switch {
+	case err != nil:
+		return nil, err
+	case have.Version != 0 && have.Namespace != want.Namespace:
+		return nil, bus.Errorf(bus.ErrInvalid, "%s belongs to namespace %q, not %q: use another folder", dir, have.Namespace, want.Namespace)
+	case !locked && have.PID != 0:
+		return nil, fmt.Errorf("%w by process %d", ErrLocked, have.PID)
+	case !locked:
+		return nil, ErrLocked
+	}
+	want.PID = os.Getpid()
+	if err := write(filepath.Join(dir, formatFile), want); err != nil {
+		return nil, err
+	}
+	return lock.Close, nil
+}
+
+// write replaces the format file, which must be whole even after a power loss.
+func write(path string, format Format) error {
+	f, err := os.Create(path + ".new")
+	if err != nil {
+		return err
+	}
+	err = errors.Join(json.NewEncoder(f).Encode(format), f.Sync(), f.Close())
+	if err == nil {
+		err = os.Rename(f.Name(), path)
+	}
+	if err != nil {
+		_ = os.Remove(f.Name())
+	}
+	return err
+}
