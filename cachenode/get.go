@@ -1,0 +1,106 @@
+package cachenode
+
+import (
+	"context"
+	"sync/atomic"
+
+	"github.com/blobbus/blobbus/bus"
+	"github.com/blobbus/blobbus/objectstore"
+)
+
+// File is a reference to a verified copy of an artifact. Until Close, the copy
+// is not evicted or invalidated, and the node holds the blob.
+type File struct {
+	cache  *Cache
+	entry  *entry
+	size   int64
+	closed atomic.Bool
+}
+
+// Path returns the absolute path of the copy, which is read-only and shared.
+func (f *File) Path() string { return f.entry.path }
+
+// Size returns the copy's size in bytes.
+func (f *File) Size() int64 { return f.size }
+
+// Close gives up the reference. Closing again does nothing.
+func (f *File) Close() error {
+	if !f.closed.Swap(true) {
+		f.cache.release(f.entry)
+	}
+	return nil
+}
+
+// Get returns the copy of an artifact, which the caller must close. If there is
+// none, or it has been damaged, Get downloads it, once for all concurrent
+// callers. ctx ends this caller's wait alone; when the last has left, the
+// download stops, and the next Get resumes it.
+//
+// A hit needs neither NATS nor a BlobServer.
+func (c *Cache) Get(ctx context.Context, key objectstore.Key) (*File, error) {
+	if err := checkKey(key); err != nil {
+		return nil, err
+	}
+	if err := ctx.Err(); err != nil {
+		return nil, err
+	}
+	e, err := c.acquire(ctx, key)
+	if err != nil {
+		return nil, err
+	}
+	downloaded, err := c.ready(ctx, e, false)
+	if err != nil {
+		c.release(e)
+		return nil, err
+	}
+	return &File{cache: c, entry: e, size: c.served(e, downloaded)}, nil
+}
+
+func checkKey(key objectstore.Key) error {
+	if key.IsZero() || key.Kind() != objectstore.Artifact {
+		return bus.Errorf(bus.ErrInvalid, "%q is not the key of an artifact, and only artifacts are cached", key)
+	}
+	return nil
+}
+
+// served counts a hit or a miss and returns the file's size.
+func (c *Cache) served(e *entry, downloaded bool) int64 {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	if downloaded {
+		c.counters.Misses++
+	} else {
+		c.counters.Hits++
+	}
+	return e.record.Size
+}
+
+// ready waits until the referenced entry has a good file. With detach, the work
+// goes on after ctx has ended.
+func (c *Cache) ready(ctx context.Context, e *entry, detach bool) (downloaded bool, err error) {
+	c.mu.Lock()
+	verified := e.stamp
+	trusted := e.complete && verified != (stamp{}) && !e.stale() && !c.cfg.VerifyAlways
+	c.mu.Unlock()
+	if trusted {
+		if now, err := stampOf(e.path); err == nil && now == verified {
+			return false, nil
+		}
+	}
+	for {
+		f, err := c.join(e, detach)
+		if err != nil {
+			return false, err
+		}
+		select {
+		case <-ctx.Done():
+			c.leave(f)
+			return false, ctx.Err()
+		case <-f.done:
+		}
+		// A flight that its earlier callers gave up has failed them, not this one.
+		if f.err == nil || !f.abandoned {
+			return f.downloaded, f.err
+		}
+	}
+}
