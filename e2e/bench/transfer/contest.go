@@ -1,0 +1,156 @@
+package main
+
+import (
+	"context"
+	"fmt"
+	"os"
+	"runtime"
+	"runtime/debug"
+	"slices"
+	"time"
+
+	"github.com/blobbus/blobbus/e2e/internal/proc"
+)
+
+// A contest is one piece of work, done by Blobbus and by its peers in turns.
+type contest struct {
+	work   string
+	site   site
+	rounds int
+	bytes  int // for a peer that is the link's rate
+	ours   entrant
+	peers  []peer
+}
+
+type peer struct {
+	name    string
+	target  float64
+	entrant entrant // nil for the link's rate
+}
+
+// An entrant sets itself up on an installation of its own.
+type entrant func(context.Context, *installation) (trial, error)
+
+// A trial is one round. Only work is timed; the processor time also covers
+// tidy, which includes whatever Blobbus defers.
+type trial struct {
+	prepare func() error
+	work    func() (operations int, err error)
+	tidy    func() error
+	check   func() error
+}
+
+// A result is what one entrant's rounds came to, for each operation.
+type result struct {
+	times  []time.Duration
+	cpu    time.Duration
+	memory int64
+	failed error
+}
+
+type runner struct {
+	*installation
+	trial
+	result
+}
+
+func (c contest) run(ctx context.Context) ([]row, error) {
+	entrants := []entrant{c.ours}
+	for _, p := range c.peers {
+		entrants = append(entrants, p.entrant)
+	}
+	runners := make([]*runner, len(entrants))
+	for i, enter := range entrants {
+		if enter == nil {
+			continue
+		}
+		in, err := c.site.start()
+		if err != nil {
+			return nil, err
+		}
+		defer in.close()
+		runners[i] = &runner{installation: in}
+		if runners[i].trial, err = enter(ctx, in); err != nil {
+			return nil, err
+		}
+	}
+
+	// Round 0 warms up, and is the one in which the client's memory is taken.
+	for round := range c.rounds + 1 {
+		for turn := range runners {
+			if r := runners[(round+turn)%len(runners)]; r != nil && r.failed == nil {
+				r.failed = r.round(round == 0)
+			}
+		}
+		if err := runners[0].failed; err != nil || ctx.Err() != nil {
+			return nil, fmt.Errorf("round %d: %w", round, err)
+		}
+	}
+
+	var rows []row
+	for i, p := range c.peers {
+		r := row{work: c.work, peer: p.name, target: p.target, ours: runners[0].finish()}
+		if p.entrant == nil {
+			r.theirs.times = []time.Duration{onLink(c.bytes)}
+		} else {
+			r.theirs = runners[i+1].finish()
+		}
+		rows = append(rows, r)
+	}
+	return rows, nil
+}
+
+func (r *runner) round(warmUp bool) error {
+	if err := maybe(r.prepare); err != nil {
+		return err
+	}
+	var resident int64
+	if warmUp {
+		runtime.GC()
+		debug.FreeOSMemory()
+		proc.ResetPeakRSS(os.Getpid())
+		resident = proc.PeakRSS(os.Getpid())
+	}
+	cpu, start := r.cpuTime(), time.Now()
+	operations, err := r.work()
+	took := time.Since(start)
+	if err == nil {
+		err = maybe(r.tidy)
+	}
+	cpu = r.cpuTime() - cpu
+	if err != nil {
+		return err
+	}
+	if warmUp {
+		r.memory = proc.PeakRSS(os.Getpid()) - resident
+	} else {
+		r.times = append(r.times, took/time.Duration(operations))
+		r.cpu += cpu / time.Duration(operations)
+	}
+	return maybe(r.check)
+}
+
+func maybe(step func() error) error {
+	if step == nil {
+		return nil
+	}
+	return step()
+}
+
+func (r *runner) finish() result {
+	res := r.result
+	slices.Sort(res.times)
+	res.cpu /= time.Duration(max(1, len(res.times)))
+	for _, p := range r.processes {
+		res.memory += p.PeakRSS()
+	}
+	return res
+}
+
+func (r result) median() time.Duration { return r.times[len(r.times)/2] }
+
+// spread is half the interquartile range, as a share of the median.
+func (r result) spread() float64 {
+	n := len(r.times)
+	return float64(r.times[3*n/4]-r.times[n/4]) / 2 / float64(r.median())
+}

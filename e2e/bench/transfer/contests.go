@@ -1,0 +1,97 @@
+package main
+
+import (
+	"fmt"
+	"time"
+
+	"github.com/blobbus/blobbus/objectstore"
+)
+
+const (
+	kiB = 1 << 10
+	miB = 1 << 20
+)
+
+func sizeName(size int) string {
+	switch {
+	case size >= 1<<30:
+		return fmt.Sprintf("%d GiB", size>>30)
+	case size >= miB:
+		return fmt.Sprintf("%d MiB", size/miB)
+	}
+	return fmt.Sprintf("%d KiB", size/kiB)
+}
+
+// headline is the work that has a target, and the cases beside it.
+func headline(s settings) []contest {
+	large, medium, sustain := 256*miB, 16*miB, 5*time.Second
+	if s.quick {
+		large, medium, sustain = 8*miB, 4*miB, 100*time.Millisecond
+	}
+	limited := site{limited: true}
+	stockPeer := func(target float64, e entrant) []peer { return []peer{{"stock", target, e}} }
+	claimPeer := func(target float64, body payload) []peer {
+		return []peer{{"claim check", target, once(claimCheck(onDisk), body)}}
+	}
+
+	var all []contest
+	for _, size := range []int{2 * miB, medium} {
+		body := randomBytes(size)
+		all = append(all, contest{work: "request, " + sizeName(size), rounds: 41, ours: once(offload(false), body), peers: append(claimPeer(2, body),
+			peer{"claim check in memory", 0, once(claimCheck(inMemory), body)}, peer{"relay, no storage", 0, once(relay, body)})})
+	}
+	all = append(all,
+		contest{work: "requests of 2 MiB, 16 callers, sustained", rounds: 6, ours: sustained(offload(false), 2*miB, 16, sustain), peers: []peer{
+			{"claim check", 2, sustained(claimCheck(onDisk), 2*miB, 16, sustain)}, {"claim check in memory", 0, sustained(claimCheck(inMemory), 2*miB, 16, sustain)}}},
+		contest{work: "get, message, " + sizeName(large), rounds: 9, ours: get(ours(objectstore.Message), large), peers: stockPeer(1.7, get(stock, large))},
+		contest{work: "get, artifact, " + sizeName(large), rounds: 9, ours: get(ours(objectstore.Artifact), large), peers: stockPeer(1.4, get(stock, large))},
+		contest{work: "put, one copy, " + sizeName(large), rounds: 9, ours: put(ours(objectstore.Artifact), large), peers: stockPeer(1.15, put(stock, large))},
+		contest{work: "put, one copy, 4 KiB", rounds: 201, ours: put(ours(objectstore.Artifact), 4*kiB), peers: stockPeer(0, put(stock, 4*kiB))},
+		contest{work: "get, message, 4 KiB", rounds: 201, ours: get(ours(objectstore.Message), 4*kiB), peers: stockPeer(3, get(stock, 4*kiB))},
+		contest{work: "get, artifact, 4 KiB", rounds: 201, ours: get(ours(objectstore.Artifact), 4*kiB), peers: stockPeer(3, get(stock, 4*kiB))},
+		contest{work: "1 MiB from the middle of " + sizeName(large), rounds: 9, ours: getRange(ours(objectstore.Artifact), large), peers: stockPeer(50, getRange(stock, large))},
+	)
+	for _, c := range []struct {
+		name   string
+		body   payload
+		target float64
+	}{
+		{"JSON", fileOr(s.json, medium, generatedJSON), 3}, {"logs", fileOr(s.log, medium, generatedLog), 3}, {"a binary", executable(medium), 0},
+	} {
+		all = append(all, contest{work: fmt.Sprintf("request, %s of %s, compressed, limited link", sizeName(medium), c.name), site: limited, rounds: 9,
+			ours: once(offload(true), c.body), peers: claimPeer(c.target, c.body)})
+	}
+	json := fileOr(s.json, medium, generatedJSON)
+	atLinkRate := []peer{{"the link's rate", 0.85, nil}}
+	return append(all,
+		contest{work: "request, " + sizeName(medium) + " of JSON, compressed", rounds: 21, ours: once(offload(true), json), peers: claimPeer(0, json)},
+		contest{work: "put, message, " + sizeName(medium) + ", limited link", site: limited, rounds: 9, bytes: medium, ours: put(ours(objectstore.Message), medium), peers: atLinkRate},
+		contest{work: "get, message, " + sizeName(medium) + ", limited link", site: limited, rounds: 9, bytes: medium, ours: get(ours(objectstore.Message), medium), peers: atLinkRate},
+		contest{work: "durable put, three nodes, " + sizeName(medium), site: site{nodes: 3, ha: true}, rounds: 15, ours: put(ours(objectstore.Artifact), medium),
+			peers: []peer{{"stock, 3 replicas", 0, put(stock, medium)}}},
+		contest{work: "put of a known file, limited link, " + sizeName(large), site: limited, rounds: 3, ours: putKnown(ours(objectstore.Artifact), large), peers: stockPeer(10, putKnown(stock, large))},
+		contest{work: "request, 100 bytes", rounds: 101, ours: small(offload(false)), peers: []peer{{"plain nats.go", 0.95, small(plain)}}},
+	)
+}
+
+// growth is how cost follows size, callers and nodes.
+func growth(s settings) (all []contest) {
+	sizes, sustain := []int{miB, 16 * miB, 256 * miB, 4 << 30}, time.Second
+	if s.quick {
+		sizes, sustain = sizes[:2], 100*time.Millisecond
+	}
+	artifacts := ours(objectstore.Artifact)
+	for _, size := range sizes {
+		rounds := max(1, min(21, (1<<30)/size))
+		all = append(all,
+			contest{work: "put, " + sizeName(size), rounds: rounds, ours: put(artifacts, size), peers: []peer{{"stock", 0, put(stock, size)}}},
+			contest{work: "get, " + sizeName(size), rounds: rounds, ours: get(artifacts, size), peers: []peer{{"stock", 0, get(stock, size)}}})
+	}
+	for _, nodes := range []int{1, 3} {
+		for _, callers := range []int{1, 16, 256} {
+			all = append(all, contest{work: fmt.Sprintf("requests of 2 MiB; callers: %d, nodes: %d", callers, nodes), site: site{nodes: nodes}, rounds: 3,
+				ours: sustained(offload(false), 2*miB, callers, sustain), peers: []peer{{"claim check", 0, sustained(claimCheck(onDisk), 2*miB, callers, sustain)}}})
+		}
+	}
+	return all
+}

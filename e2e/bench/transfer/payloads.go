@@ -1,0 +1,80 @@
+package main
+
+import (
+	"bytes"
+	"crypto/rand"
+	"fmt"
+	"io"
+	mathrand "math/rand/v2"
+	"os"
+	"time"
+)
+
+// A payload is made only when its contest runs.
+type payload func() ([]byte, error)
+
+// vary makes data differ from every earlier round's, so that no put is skipped.
+func vary(data []byte) { rand.Read(data[:min(len(data), 16)]) }
+
+func randomBytes(size int) payload {
+	return func() ([]byte, error) {
+		data := make([]byte, size)
+		_, err := mathrand.NewChaCha8([32]byte{1}).Read(data)
+		return data, err
+	}
+}
+
+// fileOr is the start of a file, or without one, generated lines.
+func fileOr(path string, size int, line func(io.Writer, *mathrand.Rand, time.Time)) payload {
+	return func() ([]byte, error) {
+		if path != "" {
+			data, err := os.ReadFile(path)
+			if err == nil && len(data) < size {
+				err = fmt.Errorf("%s has %d bytes: give a file of at least %d", path, len(data), size)
+			}
+			return data[:min(size, len(data))], err
+		}
+		var out bytes.Buffer
+		r, now := mathrand.New(mathrand.NewPCG(1, 2)), time.Date(2025, 3, 1, 0, 0, 0, 0, time.UTC)
+		for out.Len() < size {
+			now = now.Add(time.Duration(r.IntN(20_000)) * time.Microsecond)
+			line(&out, r, now)
+		}
+		return out.Bytes()[:size], nil
+	}
+}
+
+func executable(size int) payload {
+	return func() ([]byte, error) {
+		path, err := os.Executable()
+		if err != nil {
+			return nil, err
+		}
+		return fileOr(path, size, nil)()
+	}
+}
+
+func oneOf(r *mathrand.Rand, words ...string) string { return words[r.IntN(len(words))] }
+
+func generatedJSON(w io.Writer, r *mathrand.Rand, now time.Time) {
+	fmt.Fprintf(w, `{"order_id":"%016x","created_at":%q,"status":%q,"customer":{"id":%d,"country":%q,"segment":%q},"currency":"EUR","items":[`,
+		r.Uint64(), now.Format(time.RFC3339), oneOf(r, "paid", "paid", "shipped", "cancelled"), r.IntN(1e6), oneOf(r, "DE", "FR", "NL", "PL", "ES"), oneOf(r, "retail", "business"))
+	for i := range 1 + r.IntN(4) {
+		fmt.Fprintf(w, `%s{"sku":"SKU-%04d","category":%q,"quantity":%d,"unit_price":%d.99,"gift_wrapped":false}`,
+			","[:min(i, 1)], r.IntN(5000), oneOf(r, "books", "garden", "electronics", "kitchen"), 1+r.IntN(3), r.IntN(200))
+	}
+	fmt.Fprintf(w, `],"shipping":{"carrier":%q,"method":%q,"insured":%t}}`+"\n", oneOf(r, "post", "courier"), oneOf(r, "standard", "express"), r.IntN(4) == 0)
+}
+
+func generatedLog(w io.Writer, r *mathrand.Rand, now time.Time) {
+	fmt.Fprint(w, now.Format("2006-01-02 15:04:05,000"))
+	switch r.IntN(4) {
+	case 0:
+		fmt.Fprintf(w, " INFO  com.example.pipeline.checkpoint.Coordinator [] - Completed checkpoint %d (%d bytes, duration=%d ms).\n", r.IntN(1e5), r.IntN(1e8), r.IntN(900))
+	case 1:
+		fmt.Fprintf(w, " WARN  com.example.pipeline.source.PartitionReader [] - Partition orders-%d lags by %d records; consider more readers.\n", r.IntN(64), r.IntN(1e5))
+	default:
+		fmt.Fprintf(w, " INFO  com.example.pipeline.http.AccessLog [] - %s /api/v1/%s/%d status=%s trace=%016x took=%dms\n",
+			oneOf(r, "GET", "GET", "POST"), oneOf(r, "orders", "customers", "items"), r.IntN(1e6), oneOf(r, "200", "200", "200", "404"), r.Uint64(), r.IntN(200))
+	}
+}

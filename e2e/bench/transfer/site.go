@@ -1,0 +1,167 @@
+package main
+
+import (
+	"context"
+	"fmt"
+	"net"
+	"os"
+	"path/filepath"
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/nats-io/nats.go"
+	"github.com/nats-io/nats.go/jetstream"
+
+	"github.com/blobbus/blobbus/bus/embedded"
+	"github.com/blobbus/blobbus/e2e/internal/proc"
+	"github.com/blobbus/blobbus/objectstore"
+	"github.com/blobbus/blobbus/objectstore/server"
+)
+
+// A site says what an entrant runs on.
+type site struct {
+	nodes   int  // 1 if zero
+	ha      bool // three copies for the stock store, the HA tier for Blobbus
+	limited bool // each client is behind a limited link
+}
+
+// An installation is the processes of one entrant.
+type installation struct {
+	site
+	url       string
+	processes []*proc.Process
+	closers   []func()
+}
+
+func (s site) start() (in *installation, err error) {
+	in = &installation{site: s}
+	dir, err := os.MkdirTemp("", "blobbus-bench-")
+	if err != nil {
+		return nil, err
+	}
+	in.closers = append(in.closers, func() { os.RemoveAll(dir) })
+	var routes []string
+	for i := 0; i < s.nodes && s.nodes > 1; i++ {
+		l, err := net.Listen("tcp", "127.0.0.1:0")
+		if err != nil {
+			return nil, err
+		}
+		routes = append(routes, l.Addr().String())
+		l.Close()
+	}
+	for i := range max(1, s.nodes) {
+		cfg := embedded.Config{Name: fmt.Sprint("node-", i), Routes: routes}
+		if cfg.Dir = filepath.Join(dir, cfg.Name); routes != nil {
+			cfg.ClusterListen = routes[i]
+		}
+		p, err := proc.NATS(cfg)
+		if err != nil {
+			in.close()
+			return nil, err
+		}
+		in.adopt(p)
+	}
+	in.url = in.processes[0].URL
+	return in, nil
+}
+
+func (in *installation) adopt(p *proc.Process) {
+	in.processes, in.closers = append(in.processes, p), append(in.closers, p.Stop)
+}
+
+func (in *installation) close() {
+	for _, closer := range slices.Backward(in.closers) {
+		closer()
+	}
+}
+
+// cpuTime covers this process, which has the clients, and the installation's.
+func (in *installation) cpuTime() time.Duration {
+	total := proc.CPU(os.Getpid())
+	for _, p := range in.processes {
+		total += p.CPU()
+	}
+	return total
+}
+
+func (in *installation) connect() (*nats.Conn, error) {
+	address := strings.TrimPrefix(in.url, "nats://")
+	if in.limited {
+		l, err := newLink(address)
+		if err != nil {
+			return nil, err
+		}
+		address, in.closers = l.Addr().String(), append(in.closers, l.close)
+	}
+	nc, err := nats.Connect(address, nats.IgnoreDiscoveredServers(), nats.ErrorHandler(func(*nats.Conn, *nats.Subscription, error) {}))
+	if err == nil {
+		in.closers = append(in.closers, nc.Close)
+	}
+	return nc, err
+}
+
+// serve starts a BlobServer, and returns a function that waits until it has
+// purged all that was deleted.
+func (in *installation) serve(ctx context.Context) (emptied func() error, err error) {
+	p, err := proc.Serve(in.url, server.Config{DisableHA: !in.ha})
+	if err != nil {
+		return nil, err
+	}
+	in.adopt(p)
+	nc, err := nats.Connect(in.url)
+	if err != nil {
+		return nil, err
+	}
+	in.closers = append(in.closers, nc.Close)
+	js, err := jetstream.New(nc)
+	if err != nil {
+		return nil, err
+	}
+	ledger, err := js.Stream(ctx, "KV_blobbus_ledger")
+	if err != nil {
+		return nil, err
+	}
+	return func() error {
+		// A record goes last, so the housekeeper's key alone means nothing is left.
+		for deadline := time.Now().Add(time.Minute); time.Now().Before(deadline); time.Sleep(time.Millisecond) {
+			if info, err := ledger.Info(ctx); err != nil || info.State.Msgs <= 1 {
+				return err
+			}
+		}
+		return fmt.Errorf("blobs are left in the store")
+	}, nil
+}
+
+func (in *installation) blobs() (*objectstore.Client, error) {
+	nc, err := in.connect()
+	if err != nil {
+		return nil, err
+	}
+	return objectstore.New(nc)
+}
+
+// bucket returns a stock object store on a new connection.
+func (in *installation) bucket(ctx context.Context, storage jetstream.StorageType) (store jetstream.ObjectStore, nc *nats.Conn, err error) {
+	if nc, err = in.connect(); err != nil {
+		return nil, nil, err
+	}
+	js, err := jetstream.New(nc)
+	if err != nil {
+		return nil, nil, err
+	}
+	cfg := jetstream.ObjectStoreConfig{Bucket: "stock", Storage: storage}
+	if in.ha {
+		cfg.Replicas = in.nodes
+	}
+	for range 60 { // A cluster takes a moment to form.
+		attempt, cancel := context.WithTimeout(ctx, time.Second)
+		store, err = js.CreateOrUpdateObjectStore(attempt, cfg)
+		cancel()
+		if err == nil {
+			break
+		}
+		time.Sleep(200 * time.Millisecond)
+	}
+	return store, nc, err
+}
