@@ -1,0 +1,258 @@
+package main
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"regexp"
+	"strings"
+	"time"
+
+	"github.com/spf13/cobra"
+
+	"github.com/blobbus/blobbus/cmd/blobbus/internal/settings"
+	"github.com/blobbus/blobbus/logship"
+	"github.com/blobbus/blobbus/objectstore"
+)
+
+// logsCall is one run of the logs command.
+type logsCall struct {
+	*app
+	client       *logship.Client
+	worker, file string
+
+	all, follow, text      bool
+	ignoreCase, lineNumber bool
+	tail, context, limit   int
+	pattern                string
+	byteRange              settings.Range
+	timeout                time.Duration
+	asJSON                 *bool
+	given                  func(flag string) bool
+}
+
+func logsCommand(a *app) *cobra.Command {
+	cmd := &cobra.Command{
+		Use:   "logs [WORKER] [FILE]",
+		Args:  positional,
+		Short: "List workers and their logs, or print, search or follow a log",
+		Long: `List the workers, list one worker's logs, or print one of them.
+
+A file that goes to a pipe is the exact bytes. On a terminal, and with --text,
+--tail, --grep or --follow, it is lines of UTF-8, unpacked and without colour codes.
+Without FILE, --grep searches every file, and the others read the main log.
+If the worker has gone, its last words are read.`,
+		Example: `  blobbus logs
+  blobbus logs w1
+  blobbus logs w1 app.log > app.log
+  blobbus logs w1 app.log --tail 100 --follow
+  blobbus logs --all --grep 'order 4711' -C 2`,
+	}
+	c := &logsCall{app: a, asJSON: jsonFlag(cmd), given: cmd.Flags().Changed}
+	flags := cmd.Flags()
+	flags.IntVarP(&c.tail, "tail", "n", 0, "start `N` lines before the end (10 with --follow)")
+	flags.BoolVarP(&c.follow, "follow", "f", false, "print new lines as they are written")
+	flags.StringVar(&c.pattern, "grep", "", "print only the lines that match this `pattern` (RE2)")
+	flags.BoolVarP(&c.ignoreCase, "ignore-case", "i", false, "make --grep ignore case")
+	flags.IntVarP(&c.context, "around", "C", 0, "print `N` lines before and after each match")
+	flags.IntVarP(&c.limit, "max-count", "m", 0, "stop after `N` matches")
+	flags.BoolVar(&c.lineNumber, "line-number", false, "print line numbers, if the file is read from its start")
+	flags.BoolVar(&c.all, "all", false, "search or follow every worker; name no WORKER")
+	flags.BoolVar(&c.text, "text", false, "print decoded lines rather than the exact bytes")
+	flags.Var(&c.byteRange, "range", "print only the bytes `A-B`, A- or -N")
+	durationVar(flags, &c.timeout, "timeout", 5*time.Second, "how long a worker may stay silent")
+	cmd.ValidArgsFunction = c.complete
+	cmd.RunE = func(cmd *cobra.Command, args []string) error {
+		if err := c.parse(args); err != nil {
+			return err
+		}
+		err := c.run(cmd.Context())
+		if errors.Is(err, objectstore.ErrInvalid) {
+			return usagef("%v", err)
+		}
+		if c.follow && cmd.Context().Err() != nil {
+			return nil
+		}
+		return err
+	}
+	return cmd
+}
+
+func (c *logsCall) wantsLines() bool {
+	return c.follow || c.text || c.lineNumber || c.given("tail") || c.given("grep")
+}
+
+func (c *logsCall) parse(args []string) error {
+	if c.all {
+		args = append([]string{logship.AllWorkers}, args...)
+	}
+	if len(args) > 0 {
+		c.worker = args[0]
+	}
+	if len(args) > 1 {
+		c.file = args[1]
+	}
+	grep := c.given("grep")
+	switch {
+	case len(args) > 2:
+		return usagef("--all takes a FILE but no WORKER")
+	case len(args) > 0 && c.worker == "":
+		return usagef("the worker's name is empty")
+	case c.worker == logship.AllWorkers && !grep && !c.follow:
+		return usagef("--all needs --grep or --follow")
+	case c.worker == "" && (c.wantsLines() || c.given("range")):
+		return usagef("name a WORKER, or give --all with --grep or --follow")
+	case c.given("range") && (c.wantsLines() || *c.asJSON):
+		return usagef("--range prints bytes, so it does not go with the flags that print lines")
+	case !grep && (c.ignoreCase || c.given("around") || c.given("max-count")):
+		return usagef("--ignore-case, --around and --max-count need --grep")
+	case c.follow && (c.given("around") || c.given("max-count")):
+		return usagef("--around and --max-count do not go with --follow")
+	case min(c.tail, c.context, c.limit) < 0:
+		return usagef("--tail, --around and --max-count cannot be negative")
+	}
+	if _, err := regexp.Compile(c.pattern); err != nil {
+		return usagef("--grep is not a valid pattern: %v; put a backslash before a character to match it as it is", err)
+	}
+	if c.ignoreCase {
+		c.pattern = "(?i)" + c.pattern
+	}
+	return nil
+}
+
+func (c *logsCall) connect() error {
+	blobs, err := c.blobs()
+	if err == nil {
+		c.client = logship.NewClient(blobs, logship.WithTimeout(c.timeout))
+	}
+	return err
+}
+
+func (c *logsCall) run(ctx context.Context) error {
+	if err := c.connect(); err != nil {
+		return err
+	}
+	switch {
+	case c.worker == "":
+		return c.listWorkers(ctx)
+	case c.given("range"):
+		return c.download(ctx)
+	case c.file == "" && !c.wantsLines():
+		return c.listFiles(ctx)
+	case !c.wantsLines() && !*c.asJSON && !isTerminal(c.stdout):
+		return c.download(ctx)
+	}
+	return c.printLines(ctx)
+}
+
+func (c *logsCall) listWorkers(ctx context.Context) error {
+	workers, err := c.client.Workers(ctx)
+	if err != nil {
+		return err
+	}
+	if *c.asJSON {
+		return c.printJSON(workers)
+	}
+	if len(workers) == 0 {
+		fmt.Fprintln(c.stderr, `no workers: start one with "blobbus worker --name NAME --logs DIR"`)
+		return nil
+	}
+	t := c.table("WORKER", "STATE", "HOST", "LAST SEEN", "NOTE")
+	for _, w := range workers {
+		note := ""
+		if w.Duplicate {
+			note = "duplicate name"
+		} else if w.LastWords && w.State == logship.Gone {
+			note = "last words"
+		}
+		t.row(w.ID, w.State, w.Host, formatTime(w.LastSeen), note)
+	}
+	return t.flush()
+}
+
+func (c *logsCall) listFiles(ctx context.Context) error {
+	files, err := c.client.Files(ctx, c.worker)
+	if err != nil {
+		return err
+	}
+	if *c.asJSON {
+		return c.printJSON(append([]logship.File{}, files...))
+	}
+	t := c.table("FILE", "SIZE", "MODIFIED", "NOTE")
+	for _, f := range files {
+		var notes []string
+		if f.Main {
+			notes = append(notes, "main")
+		}
+		if f.LastWords {
+			notes = append(notes, "last words")
+		}
+		t.row(f.Name, formatSize(f.Size), formatTime(f.ModTime), strings.Join(notes, ", "))
+	}
+	return t.flush()
+}
+
+func (c *logsCall) download(ctx context.Context) error {
+	offset, length := int64(0), int64(-1)
+	if c.given("range") {
+		empty, err := c.client.Open(ctx, c.worker, c.file, logship.WithRange(0, 0))
+		if err != nil {
+			return err
+		}
+		_ = empty.Close() // It never fails.
+		c.file = empty.File().Name
+		if offset, length, err = c.byteRange.Within(empty.File().Size); err != nil {
+			return err
+		}
+	}
+	d, err := c.client.Open(ctx, c.worker, c.file, logship.WithRange(offset, length))
+	if err != nil {
+		return err
+	}
+	defer d.Close()
+	if d.File().LastWords {
+		c.noteLastWords(c.worker)
+	}
+	if isTerminal(c.stdout) {
+		return logsCopyPrintable(c.stdout, d)
+	}
+	update, finish := c.progress(d.File().Name)
+	defer finish()
+	_, err = io.Copy(&logsProgress{w: c.stdout, total: d.Size(), update: update}, d)
+	return err
+}
+
+type logsProgress struct {
+	w           io.Writer
+	done, total int64
+	update      func(done, total int64)
+}
+
+func (p *logsProgress) Write(data []byte) (int, error) {
+	n, err := p.w.Write(data)
+	p.done += int64(n)
+	p.update(p.done, p.total)
+	return n, err
+}
+
+func (c *logsCall) complete(cmd *cobra.Command, args []string, _ string) (names []string, _ cobra.ShellCompDirective) {
+	ctx, cancel := context.WithTimeout(cmd.Context(), 2*time.Second)
+	defer cancel()
+	if c.all || len(args) > 1 || c.connect() != nil {
+		return nil, cobra.ShellCompDirectiveNoFileComp
+	}
+	// A failure just offers nothing.
+	if len(args) == 0 {
+		workers, _ := c.client.Workers(ctx)
+		for _, w := range workers {
+			names = append(names, printable(w.ID))
+		}
+	} else {
+		files, _ := c.client.Files(ctx, args[0])
+		for _, f := range files {
+			names = append(names, printable(f.Name))
+		}
+	}
+	return names, cobra.ShellCompDirectiveNoFileComp
+}
