@@ -2,6 +2,7 @@ package main
 
 import (
 	"context"
+	"errors"
 	"os"
 	"strings"
 	"time"
@@ -40,6 +41,14 @@ func parseKey(arg string) (objectstore.Key, error) {
 	return key, nil
 }
 
+// blameArguments makes a name or a limit that the store refused a wrong call.
+func blameArguments(err error) error {
+	if errors.Is(err, objectstore.ErrInvalid) {
+		return usageError{err}
+	}
+	return err
+}
+
 // withKey makes the RunE of a command whose first argument is a KEY.
 func (a *app) withKey(run func(ctx context.Context, blobs *objectstore.Client, key objectstore.Key, rest []string) error) func(*cobra.Command, []string) error {
 	return func(cmd *cobra.Command, args []string) error {
@@ -51,7 +60,7 @@ func (a *app) withKey(run func(ctx context.Context, blobs *objectstore.Client, k
 		if err != nil {
 			return err
 		}
-		return run(cmd.Context(), blobs, key, args[1:])
+		return blameArguments(run(cmd.Context(), blobs, key, args[1:]))
 	}
 }
 

@@ -13,6 +13,8 @@ import (
 	"time"
 
 	"github.com/spf13/pflag"
+
+	"github.com/blobbus/blobbus/cmd/blobbus/internal/console"
 )
 
 // drainTimeout is how long a stop waits for transfers over HTTP. It leaves
@@ -22,10 +24,15 @@ const drainTimeout = 15 * time.Second
 // httpFlags are the settings of a command that serves web pages.
 type httpFlags struct {
 	address, cert, key string
+	console            console.Config
 }
 
 func (h *httpFlags) addFlags(flags *pflag.FlagSet, defaultAddress string) {
 	flags.StringVar(&h.address, "http", defaultAddress, "`HOST:PORT` for the web pages and the HTTP API")
+	flags.StringVar(&h.console.Token, "http-token", "", "require this `token` of HTTP clients")
+	flags.BoolVar(&h.console.AllowNoToken, "http-no-token", false, "serve HTTP beyond loopback even without a token")
+	flags.StringSliceVar(&h.console.AllowedHosts, "http-allow-host", nil, "a host `name` under which browsers reach it; may be repeated")
+	flags.StringVar(&h.console.BasePath, "http-base-path", "", "serve under this `path`, as behind a reverse proxy")
 	flags.StringVar(&h.cert, "http-cert", "", "certificate `file` for HTTPS")
 	flags.StringVar(&h.key, "http-key", "", "the key `file` of --http-cert")
 }
@@ -43,6 +50,9 @@ type httpServer struct {
 func (h *httpFlags) listen(logger *slog.Logger) (*httpServer, error) {
 	if _, _, err := net.SplitHostPort(h.address); err != nil {
 		return nil, usagef("--http %q is not an address: write HOST:PORT, such as 127.0.0.1:8081", h.address)
+	}
+	if err := console.CheckAddress(h.address, h.console); err != nil {
+		return nil, usageError{err}
 	}
 	if (h.cert == "") != (h.key == "") {
 		return nil, usagef("--http-cert and --http-key go together")
@@ -66,7 +76,7 @@ func (h *httpFlags) listen(logger *slog.Logger) (*httpServer, error) {
 	if s.listener, err = net.Listen("tcp", h.address); err != nil {
 		return nil, fmt.Errorf("%w: choose another address with --http", err)
 	}
-	s.url = fmt.Sprintf("%s://%s", scheme, s.listener.Addr())
+	s.url = strings.TrimSuffix(fmt.Sprintf("%s://%s/%s", scheme, s.listener.Addr(), strings.Trim(h.console.BasePath, "/")), "/")
 	return s, nil
 }
 

@@ -23,7 +23,7 @@ retention and are then deleted. A later put reopens the job.`,
 		if err != nil {
 			return err
 		}
-		return blobs.FinishJob(cmd.Context(), job)
+		return blameArguments(blobs.FinishJob(cmd.Context(), job))
 	}
 	cmd := &cobra.Command{Use: "job", Short: "Finish jobs"}
 	cmd.AddCommand(finish)

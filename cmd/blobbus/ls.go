@@ -40,12 +40,12 @@ func lsCommand(a *app) *cobra.Command {
 		}
 		list := blobs.List(cmd.Context(), options...)
 		if *asJSON {
-			return a.printBlobsJSON(list)
+			return blameArguments(a.printBlobsJSON(list))
 		}
 		t := a.table("KEY", "SIZE", "REFS", "STATE", "CREATED", "LABEL")
 		for info, err := range list {
 			if err != nil {
-				return err
+				return blameArguments(err)
 			}
 			t.row(info.Key, formatSize(info.Size), info.RefCount, blobState(info), formatTime(info.Created), info.Label)
 		}

@@ -6,6 +6,7 @@ import (
 	"log/slog"
 	"net/http"
 	"strings"
+	"sync"
 	"time"
 
 	"github.com/prometheus/client_golang/prometheus"
@@ -14,6 +15,7 @@ import (
 	"github.com/prometheus/client_golang/prometheus/promhttp"
 
 	"github.com/blobbus/blobbus/bus"
+	"github.com/blobbus/blobbus/cachenode"
 	"github.com/blobbus/blobbus/objectstore"
 	"github.com/blobbus/blobbus/objectstore/server"
 )
@@ -97,6 +99,12 @@ func (installation) Describe(chan<- *prometheus.Desc) {}
 func (in installation) Collect(out chan<- prometheus.Metric) {
 	ctx, cancel := context.WithTimeout(context.Background(), scrapeTimeout)
 	defer cancel()
+	var caches sync.WaitGroup
+	defer caches.Wait()
+	caches.Go(func() {
+		nodes, _ := cachenode.Nodes(ctx, in.blobs) // A failure shows as missing series.
+		samples(out).caches(nodes)
+	})
 	status, err := in.blobs.Status(ctx)
 	samples(out).add("up", "Whether the store answered this scrape.", oneIf(err == nil))
 	if err == nil {
@@ -142,6 +150,21 @@ func (s samples) store(status objectstore.Status) {
 	for _, b := range status.Buckets {
 		s.add("bucket_up", "Whether a bucket answers.", oneIf(b.Error == ""), "bucket", b.Name, "tier", string(b.Tier))
 		s.add("bucket_bytes", "Bytes stored in a bucket.", b.Bytes, "bucket", b.Name, "tier", string(b.Tier))
+	}
+}
+
+func (s samples) caches(nodes []cachenode.Stats) {
+	for _, n := range nodes {
+		labels := []string{"worker", n.Name, "id", n.ID} // Two nodes may share a name.
+		s.add("cache_files", "Files in a worker's cache.", int64(n.Files), labels...)
+		s.add("cache_bytes", "Their total size.", n.Bytes, labels...)
+		s.add("cache_limit_bytes", "The cache's size limit.", n.MaxBytes, labels...)
+		s.add("cache_hits_total", "Gets served from the worker's disk.", n.Hits, labels...)
+		s.add("cache_misses_total", "Gets that needed a download.", n.Misses, labels...)
+		s.add("cache_fetched_bytes_total", "Bytes downloaded.", n.BytesFetched, labels...)
+		s.add("cache_evictions_total", "Files that the cache dropped by itself.", n.Evictions, labels...)
+		s.add("cache_invalidations_total", "Files dropped because their blob or job went.", n.Invalidations, labels...)
+		s.add("cache_checksum_failures_total", "Cached files found damaged.", n.ChecksumFailures, labels...)
 	}
 }
 

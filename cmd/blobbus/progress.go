@@ -7,8 +7,7 @@ import (
 	"github.com/schollz/progressbar/v3"
 )
 
-// progressDelay keeps a quick transfer from flashing a bar.
-const progressDelay = 200 * time.Millisecond
+const progressInterval = 100 * time.Millisecond
 
 // progress draws a transfer on stderr if that is a terminal. The total is -1
 // when unknown. Call finish, which clears the bar, before printing a result.
@@ -20,12 +19,11 @@ func (a *app) progress(label string) (update func(done, total int64), finish fun
 		mu       sync.Mutex
 		bar      *progressbar.ProgressBar
 		finished bool
-		start    = time.Now()
 	)
 	update = func(done, total int64) {
 		mu.Lock()
 		defer mu.Unlock()
-		if finished || total == 0 || time.Since(start) < progressDelay {
+		if finished || total == 0 {
 			return
 		}
 		if bar == nil {
@@ -37,9 +35,10 @@ func (a *app) progress(label string) (update func(done, total int64), finish fun
 				progressbar.OptionShowCount(),
 				progressbar.OptionSetWidth(20),
 				progressbar.OptionSetSpinnerChangeInterval(0),
-				progressbar.OptionThrottle(100*time.Millisecond),
+				progressbar.OptionThrottle(progressInterval),
 				progressbar.OptionClearOnFinish(),
 			)
+			_ = bar.RenderBlank() // starts the clock, so that the first rate is a real one
 		}
 		_ = bar.Set64(done)
 	}

@@ -67,7 +67,7 @@ are stored once, and a known file is not sent again.`,
 		finish()
 		switch {
 		case err != nil:
-			return err
+			return blameArguments(err)
 		case *asJSON:
 			return a.printJSON(info)
 		}

@@ -16,6 +16,7 @@ import (
 	"syscall"
 	"testing"
 	"time"
+	"unicode/utf8"
 
 	"github.com/rogpeppe/go-internal/testscript"
 
@@ -35,7 +36,7 @@ func TestMain(m *testing.M) {
 // The functions below add to testscript's own commands.
 func TestScript(t *testing.T) {
 	t.Parallel()
-	testscript.Run(t, testscript.Params{
+	testscript.RunT(terse{t}, testscript.Params{
 		Dir:                 "testdata/script",
 		RequireExplicitExec: true,
 		UpdateScripts:       *update,
@@ -63,6 +64,26 @@ func TestScript(t *testing.T) {
 			"start":      scriptStart,
 		},
 	})
+}
+
+// terse logs only the failed part of a transcript, even under -v, and keeps the
+// bytes of blobs out of the log.
+type terse struct{ *testing.T }
+
+func (terse) Verbose() bool { return false }
+
+func (t terse) Run(name string, f func(testscript.T)) {
+	t.T.Run(name, func(t *testing.T) { f(terse{t}) })
+}
+
+func (t terse) Log(args ...any) {
+	var kept strings.Builder
+	for line := range strings.Lines(fmt.Sprint(args...)) {
+		if utf8.ValidString(line) && !strings.ContainsRune(line, 0) {
+			kept.WriteString(line)
+		}
+	}
+	t.T.Log(kept.String())
 }
 
 type processesKey struct{}

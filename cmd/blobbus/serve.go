@@ -38,6 +38,7 @@ That server requires of its clients whichever of --token, --user with
 	natsFlags.addFlags(cmd.Flags())
 	store.addFlags(cmd.Flags())
 	web.addFlags(cmd.Flags(), "127.0.0.1:8081")
+	cmd.Flags().BoolVar(&web.console.ReadOnly, "http-read-only", false, "refuse puts and deletions over HTTP")
 
 	cmd.RunE = func(cmd *cobra.Command, _ []string) error {
 		if err := natsFlags.resolve(a, cmd.Flags()); err != nil {
@@ -79,21 +80,21 @@ type storeFlags struct{ config server.Config }
 
 func (s *storeFlags) addFlags(flags *pflag.FlagSet) {
 	c := &s.config
-	durationVar(flags, &c.Retention, "retention", 30*time.Minute, "how long an artifact stays after its last hold")
+	durationVar(flags, &c.Retention, "retention", 30*time.Minute, "how long an artifact stays after its last hold or read")
 	durationVar(flags, &c.SweepInterval, "sweep-interval", time.Second, "how often to delete what is due")
 	durationVar(flags, &c.UploadTimeout, "upload-timeout", 10*time.Minute, "sweep an upload that has stalled for this long")
 	durationVar(flags, &c.Grace, "grace", 5*time.Second, "time for holders to renew after a takeover or an outage")
 	durationVar(flags, &c.ScrubInterval, "scrub-interval", 24*time.Hour, "how often to scrub in the background; 0 for never")
-	sizeVar(flags, &c.ScrubRate, "scrub-rate", 32<<20, "bytes a second that the background scrub may read")
+	sizeVar(flags, &c.ScrubRate, "scrub-rate", 16<<20, "bytes a second that the background scrub may read")
 	flags.BoolVar(&c.DisableHA, "no-ha", false, "keep one copy only, in the local tier")
 	flags.IntVar(&c.Replicas, "replicas", 0, "replicas of the HA tier and the ledger; by default 3 in a cluster and 1 otherwise")
-	flags.IntVar(&c.LocalBuckets, "local-buckets", 0, "buckets for each lifetime in the local tier; by default one a node")
+	flags.IntVar(&c.LocalBuckets, "local-buckets", 0, "how many nodes the local tier is spread over; by default as many as --replicas")
 	sizeVar(flags, &c.LocalQuota, "local-quota", 0, "the most that the local tier may hold; 0 for no limit")
 	sizeVar(flags, &c.HAQuota, "ha-quota", 0, "the most that the HA tier may hold, counted once; 0 for no limit")
 	sizeVar(flags, &c.JobQuota, "job-quota", 0, "the most that one job may hold; 0 for no limit")
-	sizeVar(flags, &c.MemoryQuota, "memory-quota", 256<<20, "memory for messages in transit; 0 sends them all to disk")
+	sizeVar(flags, &c.MemoryQuota, "memory-quota", 256<<20, "each node's memory for messages in transit; 0 sends them all to disk")
 	sizeVar(flags, &c.MaxAwaitingCopy, "max-awaiting-copy", 1<<30, "writers wait when this much has no HA copy yet")
-	sizeVar(flags, &c.MaxBlobSize, "max-blob-size", 0, "refuse larger blobs; 0 for the built-in limit")
+	sizeVar(flags, &c.MaxBlobSize, "max-blob-size", 1<<40, "refuse larger blobs; it can only be lowered")
 }
 
 // resolve translates the flags' zeros, which the library would take to mean
@@ -105,7 +106,7 @@ func (s *storeFlags) resolve() (server.Config, error) {
 		value int64
 	}{
 		{"sweep-interval", int64(c.SweepInterval)}, {"upload-timeout", int64(c.UploadTimeout)},
-		{"scrub-rate", c.ScrubRate}, {"max-awaiting-copy", c.MaxAwaitingCopy},
+		{"scrub-rate", c.ScrubRate}, {"max-awaiting-copy", c.MaxAwaitingCopy}, {"max-blob-size", c.MaxBlobSize},
 	} {
 		if f.value == 0 {
 			return c, usagef("--%s must be more than 0", f.name)

@@ -85,6 +85,9 @@ func (n *natsFlags) resolve(a *app, all *pflag.FlagSet) (err error) {
 		n.login, err = a.connection.options()
 		return err
 	}
+	if c.Name == "" && c.ClusterListen == "" {
+		c.Name = "embedded" // for status, instead of a random id
+	}
 	if c.Dir == "" {
 		if c.Dir, err = defaultDataDir(); err != nil {
 			return usagef("give --data, since there is no home folder: %w", err)

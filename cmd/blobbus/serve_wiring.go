@@ -3,11 +3,12 @@ package main
 import (
 	"context"
 	"errors"
-	"net/http"
 	"sync/atomic"
 
 	"go.uber.org/fx"
 
+	"github.com/blobbus/blobbus/cmd/blobbus/internal/console"
+	"github.com/blobbus/blobbus/logship"
 	"github.com/blobbus/blobbus/objectstore/server"
 )
 
@@ -54,14 +55,12 @@ func wireConsole(lc fx.Lifecycle, a *app, flags *httpFlags, web *webPart, _ *nat
 		if err != nil {
 			return err
 		}
-		handler := http.NewServeMux()
-		handler.Handle("GET /metrics", m.handler(blobs, a.logger))
-		handler.HandleFunc("GET /healthz", func(http.ResponseWriter, *http.Request) {})
-		handler.HandleFunc("GET /readyz", func(w http.ResponseWriter, r *http.Request) {
-			if err := ready.check(r.Context()); err != nil {
-				http.Error(w, err.Error(), http.StatusServiceUnavailable)
-			}
-		})
+		config := flags.console
+		config.Metrics, config.Ready, config.Logger = m.handler(blobs, a.logger), ready.check, a.logger
+		handler, err := console.New(blobs, logship.NewHandler(logship.NewClient(blobs)), config)
+		if err != nil {
+			return err
+		}
 		web.serve(handler)
 		return nil
 	}))

@@ -31,7 +31,8 @@ func TestProgressShowsOnATerminalAlone(t *testing.T) {
 	t.Parallel()
 	transfer := func(stderr io.Writer) {
 		update, finish := (&app{stderr: stderr}).progress("app\x1b.jar")
-		time.Sleep(progressDelay)
+		update(0, 4<<20)
+		time.Sleep(2 * progressInterval)
 		update(1<<20, 4<<20)
 		finish()
 		update(2<<20, 4<<20)

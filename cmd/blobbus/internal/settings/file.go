@@ -51,7 +51,7 @@ func readFile(path string) (map[string]entry, error) {
 		} else if err != nil && strings.Contains(err.Error(), "unknown anchor") { // which quotes what may be a password
 			return nil, fmt.Errorf("%s: a value starts with *: put it in quotes", path)
 		} else if err != nil {
-			return nil, fmt.Errorf("%s is not valid YAML: %s", path, strings.TrimPrefix(err.Error(), "yaml: "))
+			return nil, fmt.Errorf("%s is not valid YAML: %s", path, strings.TrimPrefix(err.Error(), "yaml: ")+spacingHint(data))
 		}
 		if top := document.Content[0]; top.Tag != "!!null" {
 			if err := flatten(entries, "", top, 0); err != nil {
@@ -59,6 +59,14 @@ func readFile(path string) (map[string]entry, error) {
 			}
 		}
 	}
+}
+
+// spacingHint names the invisible causes of a syntax error.
+func spacingHint(data []byte) string {
+	if bytes.ContainsAny(data, "\t\u00a0") {
+		return ": the file has tabs or no-break spaces; use plain spaces"
+	}
+	return ""
 }
 
 // checkRetention refuses the retention under both its names.

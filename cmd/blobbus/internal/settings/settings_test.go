@@ -96,7 +96,7 @@ func TestMistakesAreNamed(t *testing.T) {
 		"token = s3cret":                            `line 1: write each setting as "key: value"`,
 		"routes: [[a]]":                             "takes a value or a list",
 		"serve: &loop\n  routes: *loop":             "takes a value or a list",
-		"serve:\n\treplicas: 3":                     "is not valid YAML: line 2",
+		"serve:\n\treplicas: 3":                     "line 2: found character that cannot start any token: the file has tabs",
 		"server: *s3cret":                           "put it in quotes",
 		"server: !s3cret":                           "put it in quotes",
 		strings.Repeat("#", maxFileSize+1):          "too large",
