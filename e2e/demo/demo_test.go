@@ -22,6 +22,7 @@ func TestDemoEchoesAFileAndEmptiesTheStore(t *testing.T) {
 		require.NoError(t, run(t.Context(), &out, path))
 		require.Contains(t, out.String(), fmt.Sprintf("%x", sha256.Sum256(data)))
 		require.Regexp(t, want, out.String())
+		require.Contains(t, out.String(), fmt.Sprintf(`msg="echoing a request" bytes=%d`, size))
 	}
 }
 

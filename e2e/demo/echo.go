@@ -7,6 +7,7 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"log/slog"
 	"os"
 	"path/filepath"
 	"time"
@@ -33,6 +34,7 @@ func (d *demo) echo(ctx context.Context, file *os.File) error {
 	handled := make(chan *rpcoffload.Msg, 1)
 	_, err = service.Subscribe("echo", func(m *rpcoffload.Msg) {
 		defer func() { handled <- m }()
+		slog.New(slog.NewTextHandler(d.log, nil)).Info("echoing a request", "bytes", m.Size(), "offloaded", m.Offloaded())
 		body, err := m.Open(ctx)
 		if err != nil {
 			_ = m.RespondError(err)

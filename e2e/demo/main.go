@@ -40,6 +40,7 @@ func main() {
 type demo struct {
 	out   io.Writer
 	dir   string
+	log   *os.File // the service's
 	nats  *embedded.Server
 	conns []*nats.Conn
 	blobs *objectstore.Client
@@ -56,6 +57,10 @@ func run(ctx context.Context, out io.Writer, path string) error {
 		return err
 	}
 	defer os.RemoveAll(d.dir)
+	if err := d.openLog(); err != nil {
+		return err
+	}
+	defer d.log.Close()
 	if d.nats, err = embedded.Start(embedded.Config{Dir: filepath.Join(d.dir, "nats")}); err != nil {
 		return err
 	}
@@ -79,7 +84,10 @@ func run(ctx context.Context, out io.Writer, path string) error {
 		return err
 	}
 	d.say("start", "NATS and a BlobServer run in this process; a message may have %s", size(nc.MaxPayload()))
-	return d.echo(ctx, file)
+	if err := d.echo(ctx, file); err != nil {
+		return err
+	}
+	return d.fetchLog(ctx)
 }
 
 // open opens the file at path, or the Go compiler if there is none.
