@@ -17,11 +17,13 @@ import (
 var (
 	// ErrTooLarge reports a body over a receiver's limit ([WithMaxSize]), or a
 	// message that does not fit and cannot be offloaded.
-	ErrTooLarge = &bus.Error{Code: "too_large", Message: "the message is too large"}
+	ErrTooLarge error = errTooLarge
 
 	// ErrRemote marks a failure that the other side of a request reported. The
 	// same error also matches its cause, such as [objectstore.ErrNotFound].
-	ErrRemote = &bus.Error{Code: "remote", Message: "the responder failed"}
+	ErrRemote error = &bus.Error{Code: "remote", Message: "the responder failed"}
+
+	errTooLarge = &bus.Error{Code: "too_large", Message: "the message is too large"}
 )
 
 // A Client sends and receives messages of any size on one connection. It is

@@ -2,6 +2,7 @@ package rpcoffload_test
 
 import (
 	"errors"
+	"strings"
 	"sync"
 	"testing"
 	"time"
@@ -217,8 +218,7 @@ func TestEndingAConsumeThatLooksAhead(t *testing.T) {
 					got <- m
 				}, c.opts...))
 				w.until("the second message is kept too", func() bool {
-					meta, err := must(reports.NextMsg(patience)).Metadata()
-					return err == nil && meta.Sequence.Stream == 2
+					return strings.Contains(must(reports.NextMsg(patience)).Subject, ".s.c.1.2.")
 				})
 				c.end(worker.nc, cc)
 				time.AfterFunc(300*time.Millisecond, func() { close(gate) })

@@ -133,7 +133,7 @@ func (m *Msg) wireBody() []byte {
 // readable returns why the body cannot be read under limit; 0 is no limit.
 func (m *Msg) readable(limit int64) error {
 	if m.offloaded != nil && limit > 0 && m.Size() > limit {
-		return bus.Errorf(ErrTooLarge, "a body of %d bytes on %s is over the receiver's limit of %d: raise it with WithMaxSize", m.Size(), m.Subject, limit)
+		return bus.Errorf(errTooLarge, "a body of %d bytes on %s is over the receiver's limit of %d: raise it with WithMaxSize", m.Size(), m.Subject, limit)
 	}
 	return m.broken
 }

@@ -86,8 +86,8 @@ func (c *Client) untouched(s *settings, h nats.Header, data []byte) bool {
 // pack readies o for the wire, offloading its body if it does not fit. The
 // caller sends the result or abandons it.
 func (c *Client) pack(ctx context.Context, s *settings, o outgoing) (packed, error) {
-	if s.invalid != nil {
-		return packed{}, s.invalid
+	if err := cmp.Or(s.invalid, ctx.Err()); err != nil {
+		return packed{}, err
 	}
 	header := o.header
 	o.header = unmarked(header)
@@ -110,7 +110,7 @@ func (c *Client) pack(ctx context.Context, s *settings, o outgoing) (packed, err
 		return packed{msg: &nats.Msg{Subject: o.subject, Reply: o.reply, Header: o.header, Data: o.data}}, nil
 	}
 	if s.receiveOnly {
-		return packed{}, bus.Errorf(ErrTooLarge, "%w on %s, and this client is receive-only: drop ReceiveOnly once every receiver uses rpcoffload", nats.ErrMaxPayload, o.subject)
+		return packed{}, bus.Errorf(errTooLarge, "%w on %s, and this client is receive-only: drop ReceiveOnly once every receiver uses rpcoffload", nats.ErrMaxPayload, o.subject)
 	}
 	return c.offload(ctx, s, o)
 }
@@ -152,6 +152,10 @@ func (c *Client) offload(ctx context.Context, s *settings, o outgoing) (packed, 
 	if s.receivers > 0 && !s.forStream {
 		p.ref.Hold, p.receivers = hold, s.receivers
 	}
+	if err := ctx.Err(); err != nil {
+		c.abandon(p) // Only now is it certain that the message never left.
+		return packed{}, err
+	}
 	header := make(nats.Header, len(o.header)+1)
 	maps.Copy(header, o.header)
 	header.Set(objectstore.RefHeader, p.ref.String())
@@ -169,7 +173,7 @@ func (c *Client) checkSendable(o outgoing) error {
 	case len(o.header) > 0 && size == 0:
 		return nats.ErrBadHeaderMsg
 	case limit > 0 && size+minOffloaded > limit:
-		return bus.Errorf(ErrTooLarge, "%w: the headers for %s take %d of %d bytes, and only a body can be offloaded", nats.ErrMaxPayload, o.subject, size, limit)
+		return bus.Errorf(errTooLarge, "%w: the headers for %s take %d of %d bytes, and only a body can be offloaded", nats.ErrMaxPayload, o.subject, size, limit)
 	}
 	return nil
 }

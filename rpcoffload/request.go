@@ -86,9 +86,6 @@ func (c *Client) request(ctx context.Context, o outgoing, opts []CallOption) (*M
 }
 
 func (c *Client) packRequest(ctx context.Context, s *settings, o outgoing) (packed, error) {
-	if err := ctx.Err(); err != nil {
-		return packed{}, err
-	}
 	if deadline, ok := ctx.Deadline(); ok && s.ttl == 0 {
 		s.ttl = max(defaultTTL, time.Until(deadline))
 	}

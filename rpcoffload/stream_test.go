@@ -133,6 +133,10 @@ func TestDuplicatesAndRefusalsLeakNothing(t *testing.T) {
 			_, err = publish("nowhere", big, jetstream.WithRetryAttempts(0))
 			require.ErrorIs(t, err, jetstream.ErrNoStreamResponse)
 
+			ctx, cancel := context.WithCancel(w.ctx)
+			_, err = w.peer().js(afterStoring(cancel)).Publish(ctx, "s.x", body(big))
+			require.ErrorIs(t, err, context.Canceled)
+
 			// Only the option's header takes this one over the limit.
 			must(publish("s.x", maxPayload, jetstream.WithMsgID("2")))
 			_, err = publish("s.x", big)
