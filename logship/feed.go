@@ -1,6 +1,7 @@
 package logship
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"time"
@@ -126,26 +127,20 @@ func (f *feed) stepInMemory(ctx context.Context, logs shelf) (_ *Batch, err erro
 	if f.src, err = logs.open(ctx, f.name); err != nil {
 		return nil, err
 	}
-	src, end := f.src, f.src.Start+f.src.Size
-	var other bool
-	switch {
-	case src.buffer != 0:
-		other = !src.has(f.at)
-	case f.at.Offset > end:
-		other = src.ModTime.UnixMilli() > f.at.Time
-	case src.Start == 0 || f.at.Offset-markSize >= src.Start:
-		other = !src.has(f.at)
+	src := f.src
+	if src.LastWords && cmp.Or(src.ModTime.UnixMilli()-f.at.Time, src.Start+src.Size-f.at.Offset) < 0 {
+		// They were saved before the lines that the viewer has had.
+		batch := src.batch(f.at.Offset)
+		batch.AtEnd = true
+		return batch, nil
 	}
-	if other {
+	if (src.buffer != 0 || f.at.Offset >= src.Start) && !src.has(f.at) {
 		f.at.Offset, f.notice = 0, Rotated
 	}
 	if f.at.Offset < src.Start {
 		f.at.Offset, f.notice = src.Start, Gap
 	}
 	batch, err := f.lines(f.finished())
-	if at, ok := src.position(f.name, batch.End); ok {
-		f.at = at
-	}
-	f.at.Offset = batch.End
+	f.at, _ = src.position(f.name, batch.End)
 	return batch, err
 }

@@ -29,7 +29,8 @@ const (
 // so. A line comes once it has its ending. The first batch comes at once.
 //
 // worker may be [AllWorkers], which takes in workers that join later. A follow
-// of one that has already gone ends after its last words.
+// of one that has already gone ends after its last words, unless it has a
+// cursor: then it waits for the worker to come back.
 //
 // An error that comes with Batch.Worker set says that this worker cannot be
 // followed for now, and its next batch that it can again. Any other error ends
@@ -72,6 +73,9 @@ func (c *Client) follow(ctx context.Context, worker, file string, opts []ReadOpt
 	if worker == AllWorkers {
 		return c.followAll(ctx, req, maps.Clone(places), each)
 	}
+	if err := checkAddress(worker); err != nil {
+		return err
+	}
 	f := c.newFollower(worker, req.query, places)
 	if len(places) > 0 && f.query.Resume == nil {
 		return errBadCursor
@@ -84,6 +88,7 @@ type follower struct {
 	client  *Client
 	worker  string
 	query   query
+	begun   bool      // a batch has come
 	stopped bool      // the viewer wants no more
 	problem string    // the code of the error that the viewer was last told
 	left    time.Time // when run returned
@@ -96,14 +101,19 @@ func (c *Client) newFollower(worker string, q query, places cursor) *follower {
 	return &follower{client: c, worker: worker, query: q}
 }
 
-// run follows a single worker. A failure before the first batch ends it.
-func (f *follower) run(ctx context.Context, send func(item) bool) error {
-	begun := false
-	err := f.client.query(ctx, f.worker, new(f.query), func(r result) bool {
-		begun = true
-		return f.deliver(r, send)
-	})
-	if !begun {
+// run follows a single worker. A failure before the first batch ends it, unless
+// it resumes and the worker is merely away: whatever broke the earlier follow
+// may have cut off the worker too.
+func (f *follower) run(ctx context.Context, send func(item) bool) (err error) {
+	if f.query.Resume == nil {
+		err = f.client.query(ctx, f.worker, new(f.query), func(r result) bool { return f.deliver(r, send) })
+	} else if err = f.session(ctx, send); unanswered(err) && !f.begun {
+		if _, lookup := f.client.standIn(ctx, f.worker, err); errors.Is(lookup, ErrUnknownWorker) {
+			return lookup
+		}
+		f.begun = true
+	}
+	if !f.begun {
 		return err
 	}
 	for err != nil && f.report(ctx, err, send) && sleep(ctx, followRetry) == nil {
@@ -138,7 +148,7 @@ func (f *follower) session(ctx context.Context, send func(item) bool) error {
 }
 
 func (f *follower) deliver(r result, send func(item) bool) bool {
-	f.query.Resume = r.Position
+	f.query.Resume, f.begun = r.Position, true
 	f.stopped = !send(item{batch: r.batch(f.worker), position: r.Position})
 	return !f.stopped
 }
@@ -157,7 +167,7 @@ func (f *follower) report(ctx context.Context, err error, send func(item) bool) 
 	if errors.Is(err, ErrGone) && f.query.Resume != nil {
 		if words, err := f.client.standIn(ctx, f.worker, err); err == nil {
 			// Without them the follow goes on all the same.
-			_ = words.query(ctx, new(f.query), func(r result) bool { return len(r.Batch.Lines) == 0 || f.deliver(r, send) })
+			_ = words.query(ctx, new(f.query), func(r result) bool { return len(r.batch(f.worker).Lines) == 0 || f.deliver(r, send) })
 		}
 	}
 	f.stopped = f.stopped || !send(item{batch: Batch{Worker: f.worker}, err: err})

@@ -2,6 +2,7 @@ package logship
 
 import (
 	"fmt"
+	"os"
 	"testing"
 	"time"
 
@@ -82,11 +83,16 @@ func TestFollowSurvivesRestartsOfTheWorkerAndOfNATS(t *testing.T) {
 	log.rename()
 	log.reopen()
 	log.write(2)
-	batch, err, _ := v.next()
-	require.ErrorIs(t, err, ErrGone)
-	require.Equal(t, "w", batch.Worker)
+	resumed := s.watch("w", "app.log", WithCursor(v.cursor))
+	for _, v := range []*viewer{v, resumed} {
+		batch, err, _ := v.next()
+		require.ErrorIs(t, err, ErrGone)
+		require.Equal(t, "w", batch.Worker)
+	}
 	s.start(Config{Name: "w", Dirs: []string{w.dir}}, quickly)
 	got = append(got, v.lines(4)...)
+	require.Equal(t, got[2:], resumed.lines(4))
+	resumed.leave()
 
 	s.StopNATS()
 	log.write(2)
@@ -107,6 +113,8 @@ func TestFollowOfStdoutTellsOfLostLinesAndEndsWithLastWords(t *testing.T) {
 	batch := v.batch()
 	require.Equal(t, Gap, batch.Notice)
 	require.Equal(t, numbered(1001-len(batch.Lines), 1000), textOf(batch.Lines))
+
+	s.requireDownload(joined(textOf(batch.Lines)), "w", "stdout")
 
 	fmt.Fprintln(stdout, "goodbye")
 	require.NoError(t, w.Close())
@@ -139,4 +147,40 @@ func TestFollowOfAllWorkersTakesInNewOnesAndResumes(t *testing.T) {
 		w.write(w.self.Name+".log", w.self.Name+" 2\n")
 	}
 	assert.ElementsMatch(t, []string{"a 2", "b 2", "c 2"}, s.watch(AllWorkers, "", WithCursor(v.cursor)).lines(3))
+}
+
+func TestFollowTakesFromLastWordsOnlyWhatIsNew(t *testing.T) {
+	dir := t.TempDir()
+	logs, err := newFolders(Config{Dirs: []string{dir}})
+	require.NoError(t, err)
+	log, seconds := newRotator(t, dir), int64(0)
+	// Each call writes lines, and returns last words and a position at their end.
+	write := func(n int) (*lastWords, position) {
+		log.write(n)
+		seconds++
+		require.NoError(t, os.Chtimes(log.path(0), time.Time{}, time.Unix(seconds, 0)))
+		src, err := logs.open(t.Context(), "app.log")
+		require.NoError(t, err)
+		defer src.close()
+		at, _ := src.position("app.log", src.Size)
+		return new(gatherWords(t.Context(), logs, []File{src.File}, 100)), at
+	}
+	catchUp := func(words *lastWords, from position) *scriptedViewer {
+		v := &scriptedViewer{}
+		require.NoError(t, follow(t.Context(), words, &query{Op: opFollow, File: "app.log", Resume: &from}, v))
+		return v
+	}
+
+	_, first := write(200)
+	words, second := write(2)
+	v := catchUp(words, first)
+	assert.Equal(t, log.written[200:], v.lines)
+	assert.Equal(t, second, *v.at, "so a restarted worker finds it in the file")
+
+	log.truncate()
+	newWords, third := write(1)
+	assert.Empty(t, catchUp(words, third).lines, "these were saved before the rotation")
+	v = catchUp(newWords, second)
+	assert.Equal(t, log.written[202:], v.lines)
+	assert.Equal(t, []Notice{Rotated}, v.notices)
 }

@@ -4,9 +4,12 @@ import (
 	"bytes"
 	"cmp"
 	"context"
+	"fmt"
 	"io"
 	"slices"
 	"strings"
+
+	"github.com/blobbus/blobbus/logship/internal/text"
 )
 
 const maxLastWordsFiles = 8
@@ -24,7 +27,9 @@ type tail struct {
 	File   File   `msgpack:"file"`
 	Head   []byte `msgpack:"head"`
 	Buffer uint32 `msgpack:"buffer,omitempty"`
-	Data   []byte `msgpack:"data"`
+	// Data ends with the file's Size bytes. Those before them let a follow
+	// recognise its position at the very start.
+	Data []byte `msgpack:"data"`
 }
 
 // newestLogs returns the files that last words are taken from, smallest first.
@@ -51,7 +56,7 @@ func gatherWords(ctx context.Context, logs shelf, files []File, budget int) last
 		}
 		if t, err := tailOf(src, int64(budget/(len(files)-i))); err == nil && src.gzip == nil {
 			t.File.Main = file.Main
-			words.Tails, budget = append(words.Tails, t), budget-len(t.Data)
+			words.Tails, budget = append(words.Tails, t), budget-int(t.File.Size)
 		}
 		src.close()
 	}
@@ -69,8 +74,12 @@ func tailOf(src *source, size int64) (tail, error) {
 			start = line.End()
 		}
 	}
-	data, err := readUpTo(src.raw, start, end-start)
-	file := File{Name: src.Name, Size: int64(len(data)), ModTime: src.ModTime, Start: start, LastWords: true}
+	from := max(start-markSize, src.Start)
+	data, err := readUpTo(src.raw, from, end-from)
+	if err == nil && int64(len(data)) < end-from {
+		err = io.ErrUnexpectedEOF // It was truncated just now.
+	}
+	file := File{Name: src.Name, Size: end - start, ModTime: src.ModTime, Start: start, LastWords: true}
 	return tail{File: file, Head: src.head, Buffer: src.buffer, Data: data}, err
 }
 
@@ -79,9 +88,10 @@ func decodeWords(worker string, data []byte) (*lastWords, error) {
 	if err := decodeStored(data, "the last words of worker "+worker, words); err != nil {
 		return nil, err
 	}
-	for i := range words.Tails {
-		f := &words.Tails[i].File
-		f.Size, f.Start, f.LastWords = int64(len(words.Tails[i].Data)), max(f.Start, 0), true
+	for _, t := range words.Tails {
+		if f := t.File; !f.LastWords || f.Size < 0 || f.Size > int64(len(t.Data)) || f.Start < 0 || f.Start > text.Unknown {
+			return nil, fmt.Errorf("the last words of worker %q are malformed", worker)
+		}
 	}
 	return words, nil
 }
@@ -98,7 +108,7 @@ func (w *lastWords) open(_ context.Context, name string) (*source, error) {
 	for _, t := range w.Tails {
 		if t.File.Name == name {
 			t.File.Main = false
-			return &source{File: t.File, raw: shifted{bytes.NewReader(t.Data), t.File.Start}, head: t.Head, buffer: t.Buffer}, nil
+			return &source{File: t.File, raw: shifted{bytes.NewReader(t.Data), t.File.Start + t.File.Size - int64(len(t.Data))}, head: t.Head, buffer: t.Buffer}, nil
 		}
 	}
 	return nil, errorf(ErrUnknownFile, "worker %q has gone, and its last words have no file %q: list its files to see what is kept", w.worker, name)

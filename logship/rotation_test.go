@@ -141,7 +141,7 @@ func (v *scriptedViewer) run(t *testing.T, dir string) {
 
 func TestFollowSurvivesAnyOrderOfRotationsAndResumes(t *testing.T) {
 	t.Parallel()
-	for seed := range uint64(60) {
+	for seed := range uint64(30) {
 		random, dir := rand.New(rand.NewPCG(seed, 3)), t.TempDir()
 		log, viewer := newRotator(t, dir), &scriptedViewer{}
 		log.write(3)

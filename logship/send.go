@@ -72,7 +72,7 @@ func sendFile(ctx context.Context, logs shelf, store *uploads, q *query, out sin
 		key := fmt.Sprint(part.Version, offset, length, " ", src.Name)
 		up, err := store.share(ctx, key, src.Name, &unchanged{io.NewSectionReader(src.raw, offset, length), func() bool {
 			now, ok := markAt(src.raw, end)
-			return whole && ok && now == mark
+			return src.file == nil || whole && ok && now == mark
 		}})
 		if errors.Is(err, objectstore.ErrFull) && size > minSegmentSize {
 			// Make do with less. Asking for the next result shows that the viewer

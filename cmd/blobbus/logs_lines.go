@@ -108,31 +108,34 @@ func (p *logsPrinter) print(batch logship.Batch) error {
 		if !p.open || !adjacent {
 			p.startLine(source, showSource, adjacent, line)
 		}
-		p.out.WriteString(line.Text)
+		p.write(line.Text)
 		const overlong = 16<<20 - 4
 		if p.open = line.Partial && line.End-line.Offset >= overlong; !p.open {
-			p.out.WriteByte('\n')
+			p.write("\n")
 		}
 		p.source, p.end = source, line.End
 	}
 	return p.out.Flush()
 }
 
+// write leaves a failure for Flush to report.
+func (p *logsPrinter) write(text string) { _, _ = p.out.WriteString(text) }
+
 func (p *logsPrinter) startLine(source string, showSource, adjacent bool, line logship.Line) {
 	if p.open {
-		p.out.WriteByte('\n')
+		p.write("\n")
 	}
 	mark := ":"
 	if p.context > 0 {
 		if !adjacent && p.source != "" {
-			p.out.WriteString("--\n")
+			p.write("--\n")
 		}
 		if !line.Match {
 			mark = "-"
 		}
 	}
 	if showSource {
-		p.out.WriteString(source + mark)
+		p.write(source + mark)
 	}
 	if p.lineNumber && line.Number > 0 {
 		fmt.Fprint(p.out, line.Number, mark)

@@ -80,14 +80,6 @@ func (w *workerFlags) run(ctx context.Context, a *app) (err error) {
 		return err
 	}
 
-	w.agent.LastWords, w.agent.Logger = int(min(w.lastWords, 1<<30)), a.logger
-	agent, err := logship.StartAgent(ctx, blobs, w.agent)
-	if errors.Is(err, objectstore.ErrInvalid) {
-		return usagef("%v", err)
-	} else if err != nil {
-		return err
-	}
-	defer func() { err = errors.Join(err, agent.Close()) }()
 	if w.cache.Dir != "" {
 		w.cache.Name, w.cache.Logger = w.agent.Name, a.logger
 		cache, openErr := cachenode.Open(blobs, w.cache)
@@ -96,6 +88,19 @@ func (w *workerFlags) run(ctx context.Context, a *app) (err error) {
 		}
 		defer func() { err = errors.Join(err, cache.Close()) }()
 	}
+	w.agent.LastWords, w.agent.Logger = int(min(w.lastWords, 1<<30)), a.logger
+	agent, err := logship.StartAgent(ctx, blobs, w.agent)
+	if errors.Is(err, objectstore.ErrInvalid) {
+		return usagef("%v", err)
+	} else if err != nil {
+		return err
+	}
+	defer func() {
+		// A whole installation often stops at once, and that is no failure.
+		if err := agent.Close(); err != nil {
+			a.logger.Warn("the last second of the logs may be missing from the last words", "error", err)
+		}
+	}()
 	a.logger.Info("ready", "worker", w.agent.Name)
 
 	select {
