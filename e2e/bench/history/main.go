@@ -1,0 +1,94 @@
+// Command history measures a history node on Pebble beside one on files. It
+// prints a Markdown table and checks every answer.
+package main
+
+import (
+	"context"
+	"flag"
+	"fmt"
+	"os"
+	"path/filepath"
+
+	"github.com/dustin/go-humanize"
+	"github.com/nats-io/nats.go"
+
+	"github.com/blobbus/blobbus/bus/embedded"
+	"github.com/blobbus/blobbus/cachenode/history"
+	"github.com/blobbus/blobbus/e2e/internal/proc"
+	"github.com/blobbus/blobbus/objectstore"
+	"github.com/blobbus/blobbus/objectstore/server"
+)
+
+func main() {
+	proc.Init()
+	quick := flag.Bool("quick", false, "a small run, which shows only that the benchmark works")
+	flag.Parse()
+	b := bench{archives: 2000, reads: 20_000, additions: 41}
+	if *quick {
+		b = bench{archives: 20, reads: 200, additions: 3}
+	}
+	if err := b.run(context.Background()); err != nil {
+		fmt.Fprintln(os.Stderr, "history benchmark:", err)
+		os.Exit(1)
+	}
+}
+
+func (b *bench) run(ctx context.Context) (err error) {
+	if b.dir, err = os.MkdirTemp("", "blobbus-bench-"); err != nil {
+		return err
+	}
+	defer os.RemoveAll(b.dir)
+	store, err := proc.NATS(embedded.Config{Dir: filepath.Join(b.dir, "nats")})
+	if err != nil {
+		return err
+	}
+	defer store.Stop()
+	keeper, err := proc.Serve(store.URL, server.Config{DisableHA: true})
+	if err != nil {
+		return err
+	}
+	defer keeper.Stop()
+	nc, err := nats.Connect(store.URL)
+	if err != nil {
+		return err
+	}
+	defer nc.Close()
+	if b.blobs, err = objectstore.New(nc); err != nil {
+		return err
+	}
+	pebble, file := &side{storage: history.Pebble}, &side{storage: history.File}
+	if err := b.measure(ctx, pebble, file); err != nil {
+		return err
+	}
+	b.print(pebble, file)
+	return nil
+}
+
+func (b *bench) print(pebble, file *side) {
+	seconds := func(v float64) string { return humanize.SIWithDigits(v, 1, "s") }
+	count := func(v float64) string { return humanize.Comma(int64(v)) }
+	size := func(v float64) string { return humanize.IBytes(uint64(v)) }
+	row := func(work string, show func(float64) string, ours, peer, target float64) {
+		goal := ""
+		if target > 0 {
+			goal = fmt.Sprintf("%g×, met", target)
+		}
+		if peer/ours < target {
+			goal = fmt.Sprintf("%g×, missed", target)
+		}
+		fmt.Printf("| %s | %s | %s | %.2f× | %s |\n", work, show(ours), show(peer), peer/ours, goal)
+	}
+	fmt.Println("| Work | Ours (pebble) | Peer (file) | Ratio | Target |\n|---|--:|--:|--:|---|")
+	row(fmt.Sprintf("load %d archives of %d documents", b.archives, documentsPerArchive), seconds, pebble.load, file.load, 3)
+	row("files on disk, folders aside", count, pebble.files, file.files, 100)
+	row("bytes in those files", size, pebble.bytes, file.bytes, 0)
+	row("read a random document", seconds, pebble.read, file.read, 0)
+	row("overview", seconds, pebble.overview, file.overview, 0)
+	row("overview, first after a change", seconds, pebble.freshOverview, file.freshOverview, 0)
+	row(fmt.Sprintf("add one archive to %d", b.archives/10), seconds, pebble.addToFew, file.addToFew, 0)
+	row(fmt.Sprintf("add one archive to %d", b.archives), seconds, pebble.addToMany, file.addToMany, 0)
+	fmt.Printf("| growth of that cost | %.2f× | %.2f× | | about 1× |\n", pebble.addToMany/pebble.addToFew, file.addToMany/file.addToFew)
+	row("restart", seconds, pebble.restart, file.restart, 0)
+	row("first read of an archive after a restart", seconds, pebble.firstRead, file.firstRead, 0)
+	row(fmt.Sprintf("restart and delete %d archives", b.archives/2), seconds, pebble.deletion, file.deletion, 0)
+}
