@@ -15,6 +15,15 @@ const matchLimit = 300;
 /** @template T @param {ServerEvent[]} events @param {string} type @returns {T[]} */
 const only = (events, type) => events.filter((e) => e.type === type).map((e) => JSON.parse(e.data));
 
+/** Returns the problems of single workers, and throws one that ends the stream.
+ * @param {ServerEvent[]} events */
+function problemsIn(events) {
+  const problems = /** @type {Problem[]} */ (only(events, "problem"));
+  const fatal = problems.find((problem) => !problem.worker);
+  if (fatal) throw new Error(fatal.errors[0]);
+  return problems;
+}
+
 /** Runs a search at the workers, and tells its progress in status.
  * @param {Query} query @param {AbortSignal} signal @param {HTMLElement} status @param {(batches: Batch[]) => void} found
  * @returns {Promise<{matches: number, limited: boolean} | undefined>} nothing if it failed or was stopped */
@@ -33,9 +42,9 @@ export async function search(query, signal, status, found) {
         // The offsets of a packed file run past its size.
         progress = query.worker && end <= file.size && !file.name.endsWith(".gz") ? ` ${Math.floor((100 * end) / (file.size || 1))}% of ${file.name}` : "";
       }
-      for (const problem of /** @type {Problem[]} */ (only(events, "problem"))) problems.push(problem.errors[0]);
       limited ||= /** @type {{limited: boolean}[]} */ (only(events, "end")).some((end) => end.limited);
       found(batches);
+      for (const problem of problemsIn(events)) problems.push(problem.errors[0]);
       tell(`Searching…${progress}`);
     });
   } catch (error) {
@@ -72,12 +81,16 @@ export async function follow(query, signal, status, view, appended) {
   view.atEnd = true;
   try {
     await subscribe(url(["logs", "follow"], query), stop, (events) => {
+      /** @type {Batch[]} */
+      const batches = [];
+      if (events.length === 0) problems.clear(); // a new connection reports them afresh
       for (const event of events) {
-        const { worker, errors } = /** @type {Problem} */ (JSON.parse(event.data));
-        if (event.type === "problem") problems.set(worker, errors[0]);
-        else problems.delete(worker);
+        const data = JSON.parse(event.data);
+        if (event.type === "problem") problems.set(data.worker, data.errors[0]);
+        if (event.type !== "lines") continue;
+        problems.delete(data.worker);
+        batches.push(data);
       }
-      const batches = /** @type {Batch[]} */ (only(events, "lines"));
       const stick = view.atBottom;
       view.append(batches, !stick);
       appended(batches);
@@ -85,6 +98,7 @@ export async function follow(query, signal, status, view, appended) {
       unseen = !stick && (unseen || batches.some((batch) => batch.lines.length > 0));
       tell();
       if (!view.atEnd) full.abort();
+      problemsIn(events); // reconnects if the stream itself has failed
     }, (error) => fill(status, badge("reconnecting", "warn"), muted(messageOf(error))));
     if (!signal.aborted) fill(status, muted(full.signal.aborted ? "Paused, to keep the lines that you are reading." : "There will be no more lines."));
   } catch (error) {

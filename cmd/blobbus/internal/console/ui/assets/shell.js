@@ -153,7 +153,11 @@ export function start(site) {
   onKeys({
     "?": help,
     t: switchTheme,
-    "/": () => /** @type {HTMLInputElement | null} */ (main.querySelector("input[type=search]"))?.focus(),
+    "/": () => {
+      const box = /** @type {HTMLInputElement | null} */ (main.querySelector("input[type=search]"));
+      box?.focus();
+      box?.select();
+    },
     ...Object.fromEntries(tabs.map((tab, i) => [i + 1, () => tab.click()])),
   });
   addEventListener("hashchange", show);
