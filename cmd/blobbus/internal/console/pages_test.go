@@ -57,7 +57,7 @@ func TestBrowserManagesBlobs(t *testing.T) {
 	b.see(".heading .badge", "live")
 	b.see(".figure", "Local tier")
 	s.put("", randomText(100_000))
-	b.until(`new Set(all(".chart .curve")[0]?.getAttribute("d").match(/ [\d.]+/g) ?? []).size > 1 || /[1-9]/.test(texts(".legend strong")[0])`)
+	b.until(`texts(".chart .top")[0].endsWith("KiB/s")`) // the axis has grown to fit
 
 	s.StopServer()
 	b.see(".notice", "out of date")

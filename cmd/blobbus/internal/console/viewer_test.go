@@ -105,6 +105,7 @@ func TestBrowserOpensReadsFollowsAndSearchesALog(t *testing.T) {
 	b.search("LINE 7.\r")
 	b.see(".matches", "1 match")
 	assert.Equal(t, []string{"line 7."}, b.texts(".matches mark"))
+	b.inSight("WARN half and the rest") // the pane has not pushed the end out of sight
 	b.press("n")
 	b.inSight("INFO line 7.")
 	b.see(".viewer > .log .selected mark", "line 7.")
@@ -144,11 +145,17 @@ func TestBrowserScrollsThroughALogInABoundedWindow(t *testing.T) {
 
 	b.press("f")
 	b.see(".heading .badge", "live")
-	w.write("app.log", fileOf(numbered(1001, 6000)...))
-	b.inSight("line 6000.")
+	w.write("app.log", fileOf(numbered(1001, 4500)...))
+	b.inSight("line 4500.")
 	got := b.texts(logLines)
 	assert.LessOrEqual(t, len(got), 4001)
-	assert.Equal(t, numbered(6001-len(got), 6000), got)
+	assert.Equal(t, numbered(4501-len(got), 4500), got)
+
+	// Reading back pushes the end out of the window. The follow must then
+	// pause, or its next lines would come after a hole.
+	eval[int](b, `all(".log")[0].scrollTop = 0`)
+	b.see(".heading", "Paused")
+	assert.NotContains(t, b.texts(logLines), "INFO line 4500.")
 
 	b.press("g")
 	b.inSight("line 1.")

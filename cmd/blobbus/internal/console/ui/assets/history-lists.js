@@ -79,7 +79,7 @@ function overview(section, title, signal) {
     const total = (tone) => number(runs.filter((run) => toneOf(run) === tone).length);
     const more = () => { limit += 5 * pageRows; list.redraw(); };
     return [
-      h("div", { class: "figures" }, figure("Archived", number(runs.length)), figure("Finished", total("good")), figure("Failed", total("bad")), figure("Cancelled", total("warn"))),
+      h("div", { class: "figures" }, figure("Archived", number(runs.length)), figure("Finished", total("good")), figure("Failed", total("bad")), figure("Canceled", total("warn"))),
       card("", rows.length === 0 ? empty("search", "Nothing matches", "The filter looks at names, ids and states.") : runTable(rows.slice(0, limit), section),
         rows.length > limit && h("div", { class: "bar end" }, muted(`${number(limit)} of ${number(rows.length)}`), h("button", { type: "button", onclick: more }, "Show more"))),
     ];

@@ -11,6 +11,8 @@ import { badge, messageOf, muted } from "./widgets.js";
 
 /** With the widest context, this many matches still fit in a LogView. */
 const matchLimit = 300;
+/** A follow gathers lines for this many milliseconds, or characters, before it draws them. */
+const burstTime = 60, burstLimit = 8_000_000;
 
 /** @template T @param {ServerEvent[]} events @param {string} type @returns {T[]} */
 const only = (events, type) => events.filter((e) => e.type === type).map((e) => JSON.parse(e.data));
@@ -76,30 +78,48 @@ export async function follow(query, signal, status, view, appended) {
     unseen = false;
     tell();
   }, { signal: stop });
+  view.element.addEventListener("endtrimmed", () => full.abort(), { signal: stop });
+
+  // A burst is drawn in one step, so that lines that would be trimmed at once
+  // never become elements.
+  /** @type {Batch[]} */
+  let waiting = [];
+  let timer = 0, characters = 0;
+  function draw() {
+    const batches = waiting;
+    clearTimeout(timer);
+    waiting = [];
+    timer = characters = 0;
+    if (stop.aborted) return;
+    const stick = view.atBottom;
+    view.append(batches, !stick);
+    appended(batches);
+    if (stick) view.scrollToBottom();
+    unseen = !stick && (unseen || batches.some((batch) => batch.lines.length > 0));
+    tell();
+  }
 
   fill(status, badge("connecting"));
   view.atEnd = true;
   try {
     await subscribe(url(["logs", "follow"], query), stop, (events) => {
-      /** @type {Batch[]} */
-      const batches = [];
       if (events.length === 0) problems.clear(); // a new connection reports them afresh
       for (const event of events) {
         const data = JSON.parse(event.data);
         if (event.type === "problem") problems.set(data.worker, data.errors[0]);
         if (event.type !== "lines") continue;
         problems.delete(data.worker);
-        batches.push(data);
+        waiting.push(data);
+        characters += event.data.length;
       }
-      const stick = view.atBottom;
-      view.append(batches, !stick);
-      appended(batches);
-      if (stick) view.scrollToBottom();
-      unseen = !stick && (unseen || batches.some((batch) => batch.lines.length > 0));
-      tell();
-      if (!view.atEnd) full.abort();
+      if (characters > burstLimit) draw();
+      else timer ||= setTimeout(draw, burstTime);
       problemsIn(events); // reconnects if the stream itself has failed
-    }, (error) => fill(status, badge("reconnecting", "warn"), muted(messageOf(error))));
+    }, (error) => {
+      draw();
+      fill(status, badge("reconnecting", "warn"), muted(messageOf(error)));
+    });
+    draw();
     if (!signal.aborted) fill(status, muted(full.signal.aborted ? "Paused, to keep the lines that you are reading." : "There will be no more lines."));
   } catch (error) {
     fill(status, badge(messageOf(error), "bad"));

@@ -82,7 +82,8 @@ export class LogView {
   /** @type {Set<Level>} */
   hidden = new Set();
   raw = false;
-  /** Whether the window reaches each end of its source. Trimming clears them. */
+  /** Whether the window reaches each end of its source. Trimming clears them,
+   * and sends "endtrimmed" to the element when it takes the end. */
   atStart = false;
   atEnd = false;
 
@@ -91,15 +92,21 @@ export class LogView {
   #list = h("div", { class: "lines" });
   element = h("div", { class: "log", tabindex: 0, role: "region", "aria-label": "Log lines" }, this.above, this.#list, this.below);
   #options;
+  #height = 0;
 
   /** @param {Options} [options] */
   constructor(options = {}) {
     this.#options = options;
+    // A view at its end stays there when a pane opens or the window shrinks.
+    new ResizeObserver(() => {
+      if (this.#height > 0 && this.atEnd && this.atBottom) this.scrollToBottom();
+      this.#height = this.element.clientHeight;
+    }).observe(this.element);
   }
 
   get atBottom() {
     const e = this.element;
-    return e.scrollHeight - e.scrollTop - e.clientHeight < 40;
+    return e.scrollHeight - e.scrollTop - Math.max(e.clientHeight, this.#height) < 40;
   }
 
   scrollToBottom() {
@@ -228,6 +235,7 @@ export class LogView {
     this.atStart &&= from === 0;
     this.atEnd &&= to === rows.length;
     this.rows = rows.slice(from, to);
+    if (to < rows.length) this.element.dispatchEvent(new Event("endtrimmed"));
   }
 
   /** @param {Row} row */
@@ -236,7 +244,7 @@ export class LogView {
     const { sources, gaps, pick, expand } = this.#options;
     const element = (row.element ??= h("div"));
     const className = row.notice ? "line notice-line" : ["line", levelOf(row), row.head && "more", gaps && row.gap && "gap",
-      row === this.selected && "selected"].filter(Boolean).join(" ");
+      gaps && (line.match ? "match" : "context"), row === this.selected && "selected"].filter(Boolean).join(" ");
     if (element.className !== className) element.className = className;
 
     const state = `${row.tail} ${row.folded} ${parsed.fields && this.raw}`;
@@ -255,9 +263,9 @@ export class LogView {
     };
     const more = count(row.tail, "more line");
     fill(element,
-      h("a", { class: "gutter", href: rowLink(row), tabindex: line.match ? 0 : -1, title: "Link to this line", onclick }, line.number ?? "#"),
+      h("a", { class: "gutter", href: rowLink(row), tabindex: line.match ? 0 : -1, title: "Link to this line", onclick }, line.number),
       source,
-      row.tail > 0
+      row.tail > 0 && !gaps
         ? h("button", { type: "button", class: "fold", tabindex: -1, title: more, "aria-label": more, "aria-expanded": String(!row.folded), onclick: () => this.fold(row) })
         : h("span", { class: "fold" }),
       h("span", { class: "text" },

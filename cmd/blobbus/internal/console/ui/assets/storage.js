@@ -39,9 +39,9 @@ export function storagePage({ signal }) {
   const connection = h("div", { role: "status" });
   /** @type {[string, string][]} */
   const flows = [["Stored", "first"], ["Deleted", "third"]];
-  const volume = chart("Throughput", "1 min", (n) => `${bytes(n)}/s`, 1024, flows);
-  const rate = chart("Blobs a second", "1 min", number, 1000, flows);
-  const tiers = chart("Tier usage", "2 min", bytes, 1024, [[tierNames.local, "first"], [tierNames.ha, "second"]]);
+  const volume = chart("Throughput", (n) => `${bytes(n)}/s`, 1024, flows);
+  const rate = chart("Blobs a second", number, 1000, flows);
+  const tiers = chart("Tier usage", bytes, 1024, [[tierNames.local, "first"], [tierNames.ha, "second"]]);
 
   subscribe("throughput", signal, (events) => {
     fill(connection, badge("live", "good"));
@@ -72,7 +72,7 @@ export function storagePage({ signal }) {
       card("Buckets", table(status.buckets ?? [], [
         ["Bucket", (b) => h("div", { class: "row" }, h("code", {}, b.name), b.memory && badge("memory"), b.error && badge(b.error, "bad", b.error))],
         ["Tier", (b) => tierNames[b.tier]],
-        ["Node", (b) => b.node || "–"],
+        ["Node", (b) => h("span", { class: "clip", title: b.node }, b.node || "–")],
         ["Replicas", (b) => b.replicas, "number"],
         ["Size", (b) => bytes(b.bytes), "number"],
         ["Limit", (b) => usage(b.bytes, b.max_bytes)],

@@ -12,6 +12,7 @@ import { onKeys } from "./shell.js";
 import { badge, copy, heading, iconButton, muted, notice } from "./widgets.js";
 
 /** @import { Query } from "./api.js" */
+/** @import { Level } from "./log-parse.js" */
 /** @import { Line, Row } from "./log-view.js" */
 /** @import { Visit } from "./shell.js" */
 
@@ -77,6 +78,7 @@ export function viewerPage({ args: [worker, file], query, signal }) {
   const about = h("div", { class: "row" });
   const status = h("div", { class: "row grow", role: "status" });
   const warning = h("div", { class: "stack" });
+  const download = h("a", { class: "button", href: url(["taskmanagers", worker, "logs", file], { download: 1 }), download: "" }, icon("download"), "Download");
   const display = displayControls(view, query, () => pager.fill());
   const followButton = toggle([icon("play"), "Follow"], "Follow new lines (f)", false, (on) => (on ? follow() : stopFollowing()), "follow");
   const matches = matchPane({ worker, file }, query, signal, (row) => show(row.line.offset, row.generation, row.line));
@@ -134,10 +136,11 @@ export function viewerPage({ args: [worker, file], query, signal }) {
     const info = pager.file;
     fill(about, info && muted(bytes(info.size)),
       info?.lastWords && badge("last words", "warn", "The worker is gone. This is the tail that it saved in the store."));
+    download.hidden = !info;
     followButton.disabled = !!info?.lastWords;
   };
   pager.filterAdvice = () => {
-    const words = Object.entries(levelWords).filter(([level]) => ![...view.hidden].includes(/** @type {never} */ (level))).map(([, w]) => w);
+    const words = Object.entries(levelWords).filter(([level]) => !view.hidden.has(/** @type {Level} */ (level))).map(([, w]) => w);
     const onclick = () => {
       matches.box.input.value = `\\b(${words.join("|")})\\b`;
       matches.box.regex.ariaPressed = "true";
@@ -172,7 +175,7 @@ export function viewerPage({ args: [worker, file], query, signal }) {
   return h("div", { class: "full" },
     heading([["Workers", link(["workers"])], [worker, link(["workers", worker])]], file, about, status,
       h("button", { type: "button", title: "Copy a link to this view (c)", onclick: share }, icon("link"), "Copy link"),
-      h("a", { class: "button", href: url(["taskmanagers", worker, "logs", file], { download: 1 }), download: "" }, icon("download"), "Download")),
+      download),
     warning,
     h("div", { class: "card viewer" },
       h("div", { class: "bar" }, matches.box.element, display.elements,

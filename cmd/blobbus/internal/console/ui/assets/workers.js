@@ -26,7 +26,7 @@ export const loadWorkers = async (signal) => /** @type {{taskmanagers: Worker[]}
 const badges = (w) => [
   badge(w.state, /** @type {const} */ ({ alive: "good", silent: "warn", gone: "bad" })[w.state]),
   w.duplicate && badge("duplicate name", "warn"),
-  w.state !== "alive" && w.lastWords && badge("last words", "info", "The tail of its logs can still be read."),
+  w.state !== "alive" && w.lastWords && badge("last words", "warn", "The tail of its logs can still be read."),
 ];
 
 /** @param {Visit} visit */
