@@ -16,6 +16,9 @@ const (
 	// BlobServer has died. It is longer than a live one ever waits to answer.
 	firstRepeat = time.Second
 	maxRepeat   = 4 * time.Second
+	// rejoinLimit is how long a client that has reconnected waits for the
+	// BlobServers, which may have lost NATS too, to do the same.
+	rejoinLimit = 5 * time.Second
 )
 
 // call makes a call to any BlobServer, and repeats it while that may help.
@@ -63,6 +66,7 @@ func callServer[Resp any](ctx context.Context, c *Client, op, server string, req
 	again := time.NewTimer(silence)
 	defer again.Stop()
 	var failure error
+	started := time.Now()
 	for try(); ; {
 		select {
 		case <-tries.Done():
@@ -73,14 +77,22 @@ func callServer[Resp any](ctx context.Context, c *Client, op, server string, req
 			silence = min(2*silence, maxRepeat)
 		case a := <-answers:
 			_, answered := a.err.(*bus.Error) //nolint:errorlint // Only a BlobServer's own answer is bare.
+			nobody := !answered && errors.Is(a.err, bus.ErrNoResponders)
+			reconnects := c.bus.Conn().Stats().Reconnects
+			if a.err == nil || answered {
+				c.settled.Store(reconnects)
+			}
 			switch {
 			case a.err == nil:
 				return a.resp, nil
 			case tries.Err() != nil:
-			case !answered && errors.Is(a.err, bus.ErrNoResponders) && a.direct:
+			case nobody && a.direct:
 				try()
-			case !answered && errors.Is(a.err, bus.ErrNoResponders):
+			case nobody && (reconnects == c.settled.Load() || time.Since(started) > rejoinLimit):
+				c.settled.Store(reconnects)
 				return resp, c.noServer()
+			case nobody:
+				again.Reset(50 * time.Millisecond)
 			case errors.Is(a.err, wire.ErrBucketDown):
 				return resp, bus.Errorf(wire.ErrUnavailable, "%w", a.err)
 			case errors.Is(a.err, wire.ErrUnavailable), !answered && passing(a.err):

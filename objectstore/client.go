@@ -31,6 +31,10 @@ type Client struct {
 
 	id    uint64
 	calls atomic.Uint64
+	seen  atomic.Uint64 // the ledger's revision at the latest deletion or job's end
+	// settled is the connection's count of reconnects when the presence of a
+	// BlobServer was last known.
+	settled atomic.Uint64
 }
 
 // An Option sets up a Client.
@@ -87,4 +91,6 @@ func New(nc *nats.Conn, opts ...Option) (*Client, error) {
 func (c *Client) Bus() *bus.Bus { return c.bus }
 
 // caller numbers a call that changes a hold.
-func (c *Client) caller() wire.Caller { return wire.Caller{ID: c.id, Seq: c.calls.Add(1)} }
+func (c *Client) caller() wire.Caller {
+	return wire.Caller{ID: c.id, Seq: c.calls.Add(1), Seen: c.seen.Load()}
+}

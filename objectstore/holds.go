@@ -76,7 +76,7 @@ func (c *Client) FinishJob(ctx context.Context, job string) error {
 	if err := wire.CheckJob(job); err != nil {
 		return err
 	}
-	revision, err := call[uint64](ctx, c, wire.OpRevision, wire.Target{})
+	revision, err := c.revision(ctx, Key{})
 	if err == nil {
 		_, err = poll[wire.Wait](ctx, c, wire.OpFinish, wire.Finish{Job: job, Revision: revision})
 	}
@@ -101,9 +101,19 @@ func (c *Client) Delete(ctx context.Context, key Key, opts ...DeleteOption) erro
 	if err := wire.CheckKey(key); err != nil {
 		return err
 	}
-	revision, err := call[uint64](ctx, c, wire.OpRevision, wire.Target{Key: key})
+	revision, err := c.revision(ctx, key)
 	if err != nil {
 		return err
 	}
 	return c.tell(ctx, wire.OpDelete, wire.Delete{Key: key, Force: o.force, Revision: revision})
+}
+
+// revision returns the ledger's. A call that carries it spares what is put
+// later, however late a repeat of that call is served.
+func (c *Client) revision(ctx context.Context, existing Key) (uint64, error) {
+	revision, err := call[uint64](ctx, c, wire.OpRevision, wire.Target{Key: existing})
+	if err == nil {
+		c.seen.Store(revision)
+	}
+	return revision, err
 }

@@ -114,12 +114,13 @@ func (s *Server) create(ctx context.Context, req wire.Commit) (*ledger.Record, e
 	if err != nil {
 		return nil, err
 	}
-	now, revision := s.ledger.Now(), s.ledger.Revision()
+	now, revision := s.ledger.Now(), s.revisionFor(ctx, req.Caller)
 	fresh := &ledger.Record{
 		Key: key, Size: req.Size, Digest: req.Digest, Head: req.Head, Label: req.Label, Created: now,
 		Born: loc.Upload, PutAt: revision, Local: loc, Durable: durable,
 		Holds: []ledger.Hold{ledger.NewHold(req.Hold, now, revision)},
 	}
+	fresh, _ = fresh.Order(req.Caller, req.Hold.Name)
 	if fresh.AwaitsCopy(s.policy.HasHA) {
 		fresh.Copier = s.id
 	}

@@ -34,7 +34,7 @@ func (s *Server) hold(ctx context.Context, req wire.SetHold) (wire.Placed, error
 	if req.Durable && req.Key.Kind() == wire.Log {
 		return wire.Placed{}, wire.ErrDurableLog
 	}
-	hold := ledger.NewHold(req.Hold, s.ledger.Now(), s.ledger.Revision())
+	hold := ledger.NewHold(req.Hold, s.ledger.Now(), s.revisionFor(ctx, req.Caller))
 	r, err := s.update(ctx, req.Key, ledger.MustLive(req.Key, func(r *ledger.Record) (*ledger.Record, error) {
 		next, fresh := r.Order(req.Caller, hold.Name)
 		if !fresh {
@@ -78,6 +78,16 @@ func (s *Server) release(ctx context.Context, req wire.ChangeHold) (wire.None, e
 func (s *Server) ack(ctx context.Context, req wire.Ack) (wire.None, error) {
 	_, err := s.update(ctx, req.Key, ledger.IfLive(func(r *ledger.Record) *ledger.Record { return r.Ack(req.Hold, req.Receiver, s.ledger.Now()) }))
 	return wire.None{}, err
+}
+
+// revisionFor dates a new hold. The mirror may lag behind a deletion or a job's
+// end that the caller has seen finish, and a late repeat of which must spare it.
+// It is never dated ahead of the ledger, or no deletion could take it.
+func (s *Server) revisionFor(ctx context.Context, c wire.Caller) uint64 {
+	if c.Seen > s.ledger.Revision() {
+		_, _ = s.ledger.Sync(ctx) // If this fails, so will the write.
+	}
+	return s.ledger.Revision()
 }
 
 func (s *Server) revision(ctx context.Context, req wire.Target) (uint64, error) {

@@ -39,7 +39,7 @@ func (s *Server) join(ctx context.Context, old *ledger.Record, req wire.Commit) 
 		}
 	}
 
-	hold := ledger.NewHold(req.Hold, s.ledger.Now(), s.ledger.Revision())
+	hold := ledger.NewHold(req.Hold, s.ledger.Now(), s.revisionFor(ctx, req.Caller))
 	r, err := s.update(ctx, old.Key, func(r *ledger.Record) (*ledger.Record, error) {
 		if !r.Live() || r.Lost || !r.Verified {
 			return nil, errRaced
@@ -85,11 +85,11 @@ func (s *Server) replace(ctx context.Context, old *ledger.Record, req wire.Commi
 	if err := s.verify(ctx, truth, loc, nil); err != nil || old.Local.Upload == loc.Upload {
 		return err
 	}
-	// An HA copy that cannot be seen to be whole is made anew.
+	// An HA copy is made anew if it is broken, but not if it is only silent.
 	dropHA := old.HA != nil
 	if dropHA && !old.Lost {
-		whole, _ := s.whole(ctx, *old.HA, old.Size)
-		dropHA = !whole
+		whole, err := s.whole(ctx, *old.HA, old.Size)
+		dropHA = err == nil && !whole
 	}
 	_, err := s.attach(ctx, truth, loc, dropHA)
 	return err

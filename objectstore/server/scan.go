@@ -32,7 +32,10 @@ func (s *Server) watchBucket(ctx context.Context, bucket string, reconciled func
 	)
 	for ; ctx.Err() == nil; _ = jsapi.Sleep(ctx, s.cfg.SweepInterval) {
 		surplus, err := s.surplus(ctx, bucket)
-		off := err == nil && surplus != accepted && (surplus != 0 || scanned.IsZero())
+		if err == nil && surplus == 0 && !scanned.IsZero() {
+			accepted = 0
+		}
+		off := err == nil && surplus != accepted
 		pause := s.cfg.UploadTimeout / 2
 		if surplus < max(accepted, 0) {
 			pause = min(pause, 5*time.Second) // Something is missing.

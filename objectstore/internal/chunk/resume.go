@@ -3,6 +3,7 @@ package chunk
 import (
 	"context"
 	"errors"
+	"time"
 
 	"github.com/nats-io/nats.go"
 
@@ -10,6 +11,26 @@ import (
 	"github.com/blobbus/blobbus/objectstore/internal/jsapi"
 	"github.com/blobbus/blobbus/objectstore/internal/wire"
 )
+
+// doubtAfter is when an unanswered chunk stops a stream from sending more.
+const doubtAfter = 200 * time.Millisecond
+
+// trusted returns how many of the chunks in flight the next one may follow
+// unconfirmed. One that is stored after a lost one cannot be put back in order,
+// so it waits for those that may be lost: the overdue, all after a break in the
+// connection, and all before a short chunk, which a full bucket may still take.
+func (w *writer) trusted(short bool) int {
+	nc := w.api.Bus.Conn()
+	if reconnects := nc.Stats().Reconnects; short || reconnects != w.reconnects || !nc.IsConnected() {
+		w.reconnects = reconnects
+		return 0
+	}
+	recent := len(w.flying)
+	for recent > 0 && time.Since(w.flying[len(w.flying)-recent].sent) > doubtAfter {
+		recent--
+	}
+	return recent
+}
 
 // resume stores the chunks in flight after one of them failed or went
 // unanswered. A blind resend could store one twice, so it reads what is there,

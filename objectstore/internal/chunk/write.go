@@ -67,12 +67,13 @@ type ack struct {
 type writer struct {
 	Upload
 	*Mover
-	subject string
-	inbox   *inbox
-	packer  packer
-	index   indexer
-	written Written
-	flying  []*piece // sent and not yet known to be stored, in order
+	subject    string
+	inbox      *inbox
+	packer     packer
+	index      indexer
+	written    Written
+	reconnects uint64
+	flying     []*piece // sent and not yet known to be stored, in order
 
 	mu      sync.Mutex
 	waiting map[string]*piece // by the last token of the reply subject
@@ -145,10 +146,8 @@ func (w *writer) run(ctx context.Context, toHash chan<- *piece) error {
 			return wire.TooLarge(w.MaxSize)
 		}
 		short := len(p.plain) < w.ChunkSize
-		if short && w.Persist {
-			// In a bucket that is nearly full a short chunk would be stored
-			// after the refused ones, and the order could not be mended.
-			if err := w.land(ctx, 0); err != nil {
+		if w.Persist {
+			if err := w.land(ctx, w.trusted(short)); err != nil {
 				return err
 			}
 		}

@@ -188,11 +188,19 @@ func (a *API) Info(ctx context.Context, stream string) (*jetstream.StreamInfo, e
 	if err := a.Do(ctx, "STREAM.INFO."+stream, nil, &info); err != nil {
 		return nil, err
 	}
-	// A replica answers, with whatever it has, when the stream has no leader.
-	if info.Cluster != nil && info.Cluster.Leader == "" && info.Cluster.Name != "" {
-		return nil, bus.Errorf(wire.ErrUnavailable, "stream %s has no leader: check that its NATS nodes are up", stream)
+	if err := led(stream, info.Cluster); err != nil {
+		return nil, err
 	}
 	return &info, nil
+}
+
+// led refuses what a replica says, with whatever it has, of a stream that has
+// no leader.
+func led(stream string, cluster *jetstream.ClusterInfo) error {
+	if cluster != nil && cluster.Leader == "" && cluster.Name != "" {
+		return bus.Errorf(wire.ErrUnavailable, "stream %s has no leader: check that its NATS nodes are up", stream)
+	}
+	return nil
 }
 
 // Subjects counts the messages on each subject that matches filter.
@@ -200,12 +208,16 @@ func (a *API) Subjects(ctx context.Context, stream, filter string) (map[string]u
 	counts := map[string]uint64{}
 	for offset := 0; ; {
 		var page struct {
-			Total int `json:"total"`
-			State struct {
+			Total   int                    `json:"total"`
+			Cluster *jetstream.ClusterInfo `json:"cluster"`
+			State   struct {
 				Subjects map[string]uint64 `json:"subjects"`
 			} `json:"state"`
 		}
 		if err := a.Do(ctx, "STREAM.INFO."+stream, map[string]any{"subjects_filter": filter, "offset": offset}, &page); err != nil {
+			return nil, err
+		}
+		if err := led(stream, page.Cluster); err != nil {
 			return nil, err
 		}
 		for subject, n := range page.State.Subjects {

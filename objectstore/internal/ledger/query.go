@@ -55,10 +55,10 @@ func entryOf(b *blob) Entry {
 	return b.Entry
 }
 
-// mayName also counts an entry that this version cannot read, since what that
-// one names must not be swept.
+// mayName errs on the side of yes: while a new load lacks keys, and for an entry
+// that this version cannot read.
 func (m *Mirror) mayName(upload string) bool {
-	return view(m, func(x *index) bool { return x.owners[upload] != nil || len(x.unreadable) > 0 })
+	return view(m, func(x *index) bool { return x.owners[upload] != nil || len(x.unreadable) > 0 || m.cursor < m.whole })
 }
 
 // Unreadable returns the error of some entry that this version cannot read.

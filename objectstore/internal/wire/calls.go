@@ -52,8 +52,9 @@ func (w Wait) Waiting() Wait { return w }
 // A Caller orders one client's changes to one hold, so that a repeat which
 // lingered in a paused BlobServer cannot undo a later call. It is optional.
 type Caller struct {
-	ID  uint64 `msgpack:"id"`
-	Seq uint64 `msgpack:"seq"`
+	ID   uint64 `msgpack:"id"`
+	Seq  uint64 `msgpack:"seq"`
+	Seen uint64 `msgpack:"seen,omitempty"` // the latest revision that the client was told
 }
 
 // Target names a blob.
