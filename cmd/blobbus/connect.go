@@ -66,16 +66,16 @@ func (c connection) options() ([]nats.Option, error) {
 	var options []nats.Option
 	if c.Password != "" {
 		options = append(options, nats.UserInfo(c.User, c.Password))
-	} else if c.token() != "" {
-		options = append(options, nats.Token(c.token()))
+	} else if token := cmp.Or(c.Token, c.User); token != "" {
+		options = append(options, nats.Token(token))
 	}
 	if c.Creds != "" {
 		options = append(options, nats.UserCredentials(c.Creds))
 	}
 	if c.NKey != "" {
-		option, err := nats.NkeyOptionFromSeed(c.NKey)
+		option, err := nkeyOption(c.NKey)
 		if err != nil {
-			return nil, fmt.Errorf("%s holds no user's nkey seed: %w", c.NKey, err)
+			return nil, err
 		}
 		options = append(options, option)
 	}
@@ -94,8 +94,13 @@ func (c connection) options() ([]nats.Option, error) {
 	return options, nil
 }
 
-// token follows the NATS CLI, where a user without a password is a token.
-func (c connection) token() string { return cmp.Or(c.Token, c.User) }
+func nkeyOption(seedFile string) (nats.Option, error) {
+	option, err := nats.NkeyOptionFromSeed(seedFile)
+	if err != nil {
+		return nil, fmt.Errorf("no user's nkey seed in %s: %w", hideSecret(seedFile), pathCause(err))
+	}
+	return option, nil
+}
 
 // hideSecret guards against a seed or key that was given in place of its file.
 func hideSecret(path string) string {

@@ -105,23 +105,21 @@ func (n *natsFlags) requireLogin(login connection) error {
 		return usagef("--creds needs a server that trusts its operator: give --server, or --nats-config")
 	case login.Cert != "" && c.CertFile == "":
 		return usagef("--tlscert is a client's certificate: the embedded server's is --listen-cert")
-	case login.Password != "":
-		c.User, c.Password, c.Token = login.User, login.Password, login.Token
-	default:
-		c.Token = login.token()
+	case (login.User == "") != (login.Password == ""): // A forgotten password must not make the name a token.
+		return usagef("--user and --password go together")
 	}
-	if login.NKey != "" {
-		options, err := connection{NKey: login.NKey}.options()
-		if err != nil {
-			return err
-		}
-		var parsed nats.Options
-		if err := options[0](&parsed); err != nil {
-			return err
-		}
-		c.NKeys = append(c.NKeys, parsed.Nkey)
+	c.User, c.Password, c.Token = login.User, login.Password, login.Token
+	if login.NKey == "" {
+		return nil
 	}
-	return nil
+	option, err := nkeyOption(login.NKey)
+	if err != nil {
+		return err
+	}
+	var parsed nats.Options
+	err = option(&parsed)
+	c.NKeys = append(c.NKeys, parsed.Nkey)
+	return err
 }
 
 func defaultDataDir() (string, error) {
@@ -169,6 +167,10 @@ func (p *natsPart) start() (err error) {
 	p.url = p.server.URL()
 	if a.nc, err = p.server.Connect(append(p.flags.login, a.connectionOptions()...)...); err != nil {
 		return errors.Join(explainConnect(p.url, err), p.server.Close())
+	}
+	if c := a.connection; c.User+c.Token+c.NKey+c.Creds != "" && !a.nc.AuthRequired() {
+		// Whoever gave a login believes the server to be closed to others.
+		return errors.Join(usagef("a login is set, but %s requires none: define it in that file", p.flags.config.ConfigFile), p.stop())
 	}
 	return nil
 }

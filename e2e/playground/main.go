@@ -103,9 +103,7 @@ func awaitReady(logs io.Reader) (natsURL, consoleURL string, err error) {
 }
 
 func stop(cmd *exec.Cmd) {
-	// Ctrl-C has reached the whole process group, and a second interrupt would
-	// end a child that is already stopping. Its data is thrown away either way.
-	if cmd.Process.Signal(syscall.SIGTERM) != nil {
+	if cmd.Process.Signal(syscall.SIGTERM) != nil { // as on Windows
 		_ = cmd.Process.Kill()
 	}
 	_ = cmd.Wait()
