@@ -239,3 +239,17 @@ func TestLastWordsGoAfterTheRetention(t *testing.T) {
 	_, err := s.download("w", "")
 	require.ErrorIs(t, err, ErrUnknownWorker)
 }
+
+func TestLastWordsComeFromTheNewestLogsAndOneRotationOfEach(t *testing.T) {
+	var logs lastWords
+	for age, name := range []string{"app.log", "app.log.1", "app.log.2", "old.gz", "gc.log", "a", "b", "c", "d", "e", "main.log"} {
+		logs.Tails = append(logs.Tails, tail{File: File{Name: name, Size: 1, ModTime: time.Unix(int64(100-age), 0), Main: name == "main.log"}})
+	}
+	files, err := newestLogs(&logs)
+	require.NoError(t, err)
+	var names []string
+	for _, file := range files {
+		names = append(names, file.Name)
+	}
+	require.ElementsMatch(t, []string{"main.log", "app.log", "app.log.1", "gc.log", "a", "b", "c", "d"}, names)
+}

@@ -34,15 +34,30 @@ type tail struct {
 
 // newestLogs returns the files that last words are taken from, smallest first.
 func newestLogs(logs shelf) ([]File, error) {
-	files, err := logs.list()
-	files = slices.DeleteFunc(files, func(f File) bool { return f.Size == 0 && !f.Main || strings.HasSuffix(f.Name, ".gz") })
-	slices.SortStableFunc(files, func(a, b File) int { return b.ModTime.Compare(a.ModTime) })
-	if i := slices.IndexFunc(files, func(f File) bool { return f.Main }); i >= maxLastWordsFiles {
-		files[maxLastWordsFiles-1] = files[i]
+	all, err := logs.list()
+	slices.SortStableFunc(all, func(a, b File) int { return b.ModTime.Compare(a.ModTime) })
+	var files []File
+	if i := slices.IndexFunc(all, func(f File) bool { return f.Main }); i >= 0 {
+		files = append(files, all[i])
 	}
-	files = files[:min(len(files), maxLastWordsFiles)]
+	for _, file := range all {
+		if len(files) == maxLastWordsFiles {
+			break
+		}
+		if !file.Main && file.Size > 0 && !strings.HasSuffix(file.Name, ".gz") && !isOlderRotation(file, files) {
+			files = append(files, file)
+		}
+	}
 	slices.SortStableFunc(files, func(a, b File) int { return cmp.Compare(a.Size, b.Size) })
 	return files, err
+}
+
+// isOlderRotation reports whether chosen has file's log and a rotation of it.
+// One covers a death just after a rotation; more would crowd out other logs.
+func isOlderRotation(file File, chosen []File) bool {
+	return slices.ContainsFunc(chosen, func(live File) bool {
+		return isRotationOf(live.Name, file.Name) && slices.ContainsFunc(chosen, func(f File) bool { return isRotationOf(live.Name, f.Name) })
+	})
 }
 
 // gatherWords shares budget equally; what a small file leaves goes to the rest.
