@@ -37,6 +37,7 @@ type Client struct {
 	// that every call starts from.
 	defaults *receiver
 
+	carriers   carrierPool
 	lingering  chan struct{} // one token for each request that awaits a late reply
 	inboxReady sync.Once
 }

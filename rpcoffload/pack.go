@@ -45,6 +45,10 @@ func outgoingOf(msg *nats.Msg) outgoing {
 	return outgoing{subject: msg.Subject, reply: msg.Reply, header: msg.Header, data: msg.Data}
 }
 
+func (o outgoing) asItIs() nats.Msg {
+	return nats.Msg{Subject: o.subject, Reply: o.reply, Header: o.header, Data: o.data}
+}
+
 // outgoingFrom is msg with body in place of its Data.
 func outgoingFrom(msg *nats.Msg, body io.Reader) (outgoing, error) {
 	switch {
@@ -107,7 +111,7 @@ func (c *Client) pack(ctx context.Context, s *settings, o outgoing) (packed, err
 		o.blob, o.data = ref.Key, nil
 	}
 	if o.blob.IsZero() && o.reader == nil && len(o.data) <= room {
-		return packed{msg: &nats.Msg{Subject: o.subject, Reply: o.reply, Header: o.header, Data: o.data}}, nil
+		return packed{msg: new(o.asItIs())}, nil
 	}
 	if s.receiveOnly {
 		return packed{}, bus.Errorf(errTooLarge, "%w on %s, and this client is receive-only: drop ReceiveOnly once every receiver uses rpcoffload", nats.ErrMaxPayload, o.subject)

@@ -50,10 +50,26 @@ func (c *Client) RequestFrom(ctx context.Context, msg *nats.Msg, body io.Reader,
 	return c.request(ctx, o, opts)
 }
 
-func (c *Client) requestWithin(timeout time.Duration, o outgoing, opts []CallOption) (*Msg, error) {
-	ctx, cancel := context.WithTimeout(context.Background(), timeout)
+// requestWithin makes a context only for a transfer, to keep small requests cheap.
+func (c *Client) requestWithin(timeout time.Duration, o outgoing, opts []CallOption) (reply *Msg, err error) {
+	deadline := time.Now().Add(timeout)
+	var raw *nats.Msg
+	if c.small(o, opts) {
+		if raw, err = c.roundTrip(context.Background(), max(timeout, 1), o.asItIs()); err != nil {
+			return nil, err
+		}
+		if plain(raw.Header, raw.Data) {
+			return c.defaults.take(context.Background(), raw)
+		}
+	}
+
+	ctx, cancel := context.WithDeadline(context.Background(), deadline)
 	defer cancel()
-	reply, err := c.request(ctx, o, opts)
+	if raw != nil {
+		reply, err = c.takeReply(ctx, raw, packed{}, nil)
+	} else {
+		reply, err = c.request(ctx, o, opts)
+	}
 	switch {
 	case err == context.DeadlineExceeded: //nolint:errorlint // A bare time-out stays bare, for callers who compare with ==.
 		return nil, nats.ErrTimeout
@@ -67,22 +83,37 @@ func (c *Client) request(ctx context.Context, o outgoing, opts []CallOption) (*M
 	if ctx == nil {
 		return nil, nats.ErrInvalidContext
 	}
-	p, err := c.packRequest(ctx, c.defaults.forOne(opts), o)
-	if err != nil {
-		return nil, err
+	var p packed
+	msg := o.asItIs()
+	if ctx.Err() != nil || !c.small(o, opts) {
+		var err error
+		if p, err = c.packRequest(ctx, c.defaults.forOne(opts), o); err != nil {
+			return nil, err
+		}
+		msg = *p.msg
 	}
-	raw, err := c.roundTrip(ctx, p.msg)
+	raw, err := c.roundTrip(ctx, 0, msg)
 	if err != nil {
 		c.abandon(p)
 		return nil, err
 	}
-	// The request's body is the responder's to free, as it may still be reading,
-	// unless it has failed: it may not even have understood the reference.
+	return c.takeReply(ctx, raw, p, opts)
+}
+
+// takeReply receives the reply to request. The request's body is the responder's
+// to free, as it may still be reading, unless it has failed: then it may not
+// even have understood the reference.
+func (c *Client) takeReply(ctx context.Context, raw *nats.Msg, request packed, opts []CallOption) (*Msg, error) {
 	reply, err := c.defaults.derive(opts).take(ctx, raw)
 	if errors.Is(err, ErrRemote) {
-		c.abandon(p)
+		c.abandon(request)
 	}
 	return reply, withContextErr(ctx, err)
+}
+
+// small reports whether a call has nothing to do but pass o to nats.go.
+func (c *Client) small(o outgoing, opts []CallOption) bool {
+	return len(opts) == 0 && o.reader == nil && c.untouched(&c.defaults.settings, o.header, o.data)
 }
 
 func (c *Client) packRequest(ctx context.Context, s *settings, o outgoing) (packed, error) {

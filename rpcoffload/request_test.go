@@ -9,6 +9,7 @@ import (
 	"hash/crc32"
 	"io"
 	"runtime/debug"
+	"runtime/pprof"
 	"slices"
 	"strings"
 	"sync"
@@ -114,6 +115,27 @@ func TestCallerMayReuseItsBytesAfterATimeOut(t *testing.T) {
 	for m := must(wire.NextMsg(patience)); len(m.Data) > 0; m = must(wire.NextMsg(patience)) {
 		same(t, bytes.Repeat(m.Data[:1], len(data)), m.Data)
 	}
+}
+
+func TestRequestsLeaveNoGoroutineOnceTheConnectionCloses(t *testing.T) {
+	w := install(t) // alone, as it looks at every goroutine
+	p := w.peer()
+	w.tap("deaf")
+	p.serve("x", echo)
+	must(p.Request("x", nil, patience))
+	_, err := p.Request("deaf", nil, time.Millisecond)
+	require.Equal(t, nats.ErrTimeout, err)
+	for range p.RequestMany(w.ctx, nats.NewMsg("x")) {
+		break
+	}
+	running := func() bool {
+		var stacks strings.Builder
+		require.NoError(t, pprof.Lookup("goroutine").WriteTo(&stacks, 1))
+		return strings.Contains(stacks.String(), "blobbus/rpcoffload.")
+	}
+	require.True(t, running())
+	p.nc.Close()
+	w.until("the goroutines have ended", func() bool { return !running() })
 }
 
 func TestCopiedHeadersDoNotReturnTheRequestsBody(t *testing.T) {

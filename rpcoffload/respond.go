@@ -14,6 +14,10 @@ import (
 // and after the handler has returned. If the reply cannot be stored, the
 // requester and the error handler are told as well as the caller.
 func (m *Msg) Respond(data []byte, opts ...CallOption) error {
+	if len(opts) == 0 && m.answerable() == nil && m.answer == nil && m.receiver.client.untouched(&m.receiver.settings, nil, data) {
+		defer m.answered.Store(true)
+		return m.receiver.client.nc.Publish(m.Reply, data)
+	}
 	return m.respond(context.Background(), outgoing{data: data}, opts)
 }
 

@@ -2,7 +2,6 @@ package rpcoffload
 
 import (
 	"context"
-	"sync"
 	"time"
 
 	"github.com/nats-io/nats.go"
@@ -16,61 +15,37 @@ const (
 	maxLingering = 1024
 )
 
-// roundTrip is nc.RequestMsgWithContext, except that a late reply is freed.
+// roundTrip is nc.RequestMsgWithContext, except that a late reply is freed. A
+// timeout, unless it is zero, ends it with nats.ErrTimeout.
 //
 // An inbox of our own could catch late replies too, but nc.Drain would close it
 // under the handlers that are still making requests. Only the inbox of nats.go
-// stays open, and only a blocked call listens on it: hence the goroutine.
-func (c *Client) roundTrip(ctx context.Context, msg *nats.Msg) (*nats.Msg, error) {
-	f := &flight{Context: context.Background(), over: make(chan struct{}), landed: make(chan struct{})}
-	f.sending.Add(1)
-	go func() {
-		f.reply, f.err = c.nc.RequestMsgWithContext(f, msg)
-		f.markSent()
-		close(f.landed)
-	}()
+// stays open, and only a blocked call listens on it: hence the carrier.
+func (c *Client) roundTrip(ctx context.Context, timeout time.Duration, msg nats.Msg) (*nats.Msg, error) {
+	k := c.carriers.get(c.nc)
+	var expired <-chan time.Time
+	if timeout > 0 {
+		k.timer.Reset(timeout)
+		expired = k.timer.C
+	}
+	k.send(msg)
+	err := nats.ErrTimeout
 	select {
-	case <-f.landed:
-		return f.reply, f.err
+	case <-k.landed:
+		reply, err := k.reply, k.err
+		c.carriers.put(k)
+		return reply, err
+	case <-expired:
 	case <-ctx.Done():
+		err = ctx.Err()
 	}
-	f.sending.Wait() // The caller may reuse msg's bytes as soon as we return.
-	c.linger(f.landed, func() {
-		close(f.over)
-		<-f.landed
-		c.defaults.discard(f.reply)
+	k.retire() // The caller may reuse msg's bytes as soon as we return.
+	c.linger(k.ended, func() {
+		close(k.over)
+		<-k.ended
+		c.defaults.discard(k.reply)
 	})
-	return nil, ctx.Err()
-}
-
-// A flight is one request under way, and the context that nats.go waits under.
-type flight struct {
-	context.Context
-	over chan struct{}
-
-	sending sync.WaitGroup
-	sent    sync.Once
-
-	landed chan struct{}
-	reply  *nats.Msg
-	err    error
-}
-
-// Done is first called when the request is written and the wait begins.
-func (f *flight) Done() <-chan struct{} {
-	f.markSent()
-	return f.over
-}
-
-func (f *flight) markSent() { f.sent.Do(f.sending.Done) }
-
-func (f *flight) Err() error {
-	select {
-	case <-f.over:
-		return context.Canceled
-	default:
-		return nil
-	}
+	return nil, err
 }
 
 // linger calls stop once done is closed or lateWindow has passed, or right away
