@@ -123,8 +123,8 @@ func TestReplyThatCannotBeStoredFailsBothEnds(t *testing.T) {
 		raw := must(from.nc.Request(subject, nil, patience))
 		require.Equal(t, "500", raw.Header.Get(micro.ErrorCodeHeader))
 		require.Equal(t, byte(0xC1), raw.Data[0])
-		next(t, to.failures)
-		next(t, returned)
+		require.Error(t, next(t, to.failures))
+		require.Error(t, next(t, returned))
 	}
 	w.WaitEmpty()
 }

@@ -14,6 +14,7 @@ import (
 	"github.com/blobbus/blobbus/bus/embedded"
 	"github.com/blobbus/blobbus/objectstore"
 	"github.com/blobbus/blobbus/objectstore/blobtest"
+	"github.com/blobbus/blobbus/objectstore/server"
 	"github.com/blobbus/blobbus/rpcoffload"
 )
 
@@ -38,7 +39,10 @@ func start(t *testing.T, opts ...blobtest.Option) *world {
 
 func install(t *testing.T, opts ...blobtest.Option) *world {
 	t.Helper()
-	opts = append([]blobtest.Option{blobtest.WithNATS(embedded.Config{MaxPayload: maxPayload})}, opts...)
+	opts = append([]blobtest.Option{
+		blobtest.WithNATS(embedded.Config{MaxPayload: maxPayload}),
+		blobtest.WithServer(server.Config{SweepInterval: 200 * time.Millisecond}), // Sweeps are most of an idle test's cost.
+	}, opts...)
 	ctx, cancel := context.WithTimeout(context.Background(), 3*patience)
 	t.Cleanup(cancel)
 	return &world{blobtest.Start(t, opts...), t, ctx}

@@ -90,7 +90,8 @@ func TestLateRepliesAreFreed(t *testing.T) {
 		_ = request.Respond(nil)
 		requests <- request
 	}()
-	for range from.RequestMany(w.ctx, &nats.Msg{Subject: "slow"}) {
+	for _, err := range from.RequestMany(w.ctx, &nats.Msg{Subject: "slow"}) {
+		require.NoError(t, err)
 		break
 	}
 	request = next(t, requests)
@@ -125,7 +126,8 @@ func TestRequestsLeaveNoGoroutineOnceTheConnectionCloses(t *testing.T) {
 	must(p.Request("x", nil, patience))
 	_, err := p.Request("deaf", nil, time.Millisecond)
 	require.Equal(t, nats.ErrTimeout, err)
-	for range p.RequestMany(w.ctx, nats.NewMsg("x")) {
+	for _, err := range p.RequestMany(w.ctx, nats.NewMsg("x")) {
+		require.NoError(t, err)
 		break
 	}
 	running := func() bool {
@@ -246,14 +248,13 @@ func TestTransferHookSeesOnlyOffloadedBodies(t *testing.T) {
 
 // The stock client is disconnected once 64 MiB wait for it at the server.
 func TestManyLargeRequestsShareOneConnectionWithSmallOnes(t *testing.T) {
-	size := 16 << 20
+	request, reply := body(16<<20), body(16<<20)
 	if info, _ := debug.ReadBuildInfo(); slices.Contains(info.Settings, debug.BuildSetting{Key: "-race", Value: "true"}) || testing.Short() {
-		size = 2 << 20 // The race detector makes a gibibyte each way too slow.
+		request, reply = request[:5<<18], reply[:100] // The race detector makes a gibibyte each way too slow.
 	}
 	w := start(t, blobtest.WithNATS(embedded.Config{}))
 	from, to := w.peer(), w.peer()
-	data := body(size)
-	checksum := func(m *rpcoffload.Msg) error {
+	checksum := func(m *rpcoffload.Msg, data []byte) error {
 		sum := crc32.NewIEEE()
 		_, err := io.Copy(sum, must(m.Open(w.ctx)))
 		if err == nil && sum.Sum32() != crc32.ChecksumIEEE(data) {
@@ -270,18 +271,18 @@ func TestManyLargeRequestsShareOneConnectionWithSmallOnes(t *testing.T) {
 		go func() {
 			arrived.Done()
 			arrived.Wait()
-			assert.NoError(t, checksum(m))
-			assert.NoError(t, m.Respond(data))
+			assert.NoError(t, checksum(m, request))
+			assert.NoError(t, m.Respond(reply))
 		}()
 	}, rpcoffload.Streaming(), rpcoffload.ManualAck())
 
 	results := make(chan error, callers)
 	for range callers {
 		go func() {
-			reply, err := from.RequestWithContext(w.ctx, "large", data, rpcoffload.Streaming())
+			m, err := from.RequestWithContext(w.ctx, "large", request, rpcoffload.Streaming())
 			stored.Done()
 			if stored.Wait(); err == nil {
-				err = checksum(reply)
+				err = checksum(m, reply)
 			}
 			results <- err
 		}()
@@ -289,7 +290,7 @@ func TestManyLargeRequestsShareOneConnectionWithSmallOnes(t *testing.T) {
 	answered := 0
 	for ; len(results) < callers; answered++ {
 		same(t, body(100), must(from.RequestWithContext(w.ctx, "small", body(100))).Data)
-		time.Sleep(5 * time.Millisecond)
+		time.Sleep(20 * time.Millisecond)
 	}
 	for range callers {
 		require.NoError(t, <-results)
