@@ -1,0 +1,82 @@
+//go:build unix
+
+package main
+
+import (
+	"bytes"
+	"os"
+	"path/filepath"
+	"testing"
+	"time"
+
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+
+	"github.com/blobbus/blobbus/objectstore"
+	"github.com/blobbus/blobbus/objectstore/blobtest"
+)
+
+func TestMain(m *testing.M) {
+	playRole()
+	os.Exit(m.Run())
+}
+
+func short(t *testing.T) settings {
+	return settings{seed: 1, faults: 12, servers: 2, clients: 3, longest: 2 * time.Second, patience: time.Minute, dir: t.TempDir(), progress: t.Output()}
+}
+
+func TestFaultsBreakNoInvariant(t *testing.T) {
+	t.Parallel()
+	v, err := runChaos(t.Context(), short(t))
+	require.NoError(t, err)
+	v.print(t.Output())
+	assert.True(t, v.clean())
+	assert.GreaterOrEqual(t, v.faults.total, 12)
+	assert.Positive(t, v.faults.counts[[2]string{"NATS node", wiped}])
+	assert.Positive(t, v.checked)
+}
+
+func TestCheckerFailsWithoutTheHATierAndTheSweep(t *testing.T) {
+	t.Parallel()
+	s := short(t)
+	s.faults, s.patience, s.noHA, s.noSweep = 1, 8*time.Second, true, true
+	v, err := runChaos(t.Context(), s)
+	require.NoError(t, err)
+	assert.False(t, v.clean())
+	assert.NotEmpty(t, v.lost, "a wipe loses blobs that have one copy")
+	assert.Greater(t, v.leaked, int64(maxPayload), "released artifacts stay if nothing sweeps")
+}
+
+func TestCheckerFindsDeletedBlobsDroppedHoldsAndWrongBytes(t *testing.T) {
+	t.Parallel()
+	ctx, blobs := t.Context(), blobtest.Start(t).Blobs
+	j, err := openJournal(filepath.Join(t.TempDir(), "journal"))
+	require.NoError(t, err)
+	defer j.close()
+	promise := func(promised, stored content) claim {
+		info, err := blobs.Put(ctx, sharedJob, bytes.NewReader(stored.bytes()))
+		require.NoError(t, err)
+		c := claim{Key: info.Key, Hold: objectstore.JobHold, Content: promised, Durable: true}
+		j.take(note{What: noteHeld, Claim: c})
+		return c
+	}
+	promise(1, 1)
+	wrong, deleted, dropped, misled := promise(2, 3), promise(4, 4), promise(5, 5), promise(6, 6)
+	require.NoError(t, blobs.Delete(ctx, deleted.Key))
+	require.NoError(t, blobs.Release(ctx, dropped.Key, dropped.Hold))
+	j.take(note{What: noteGone, Claim: misled, Detail: "not found"})
+
+	v, err := checkHolds(ctx, blobs, j)
+	require.NoError(t, err)
+	names := func(findings []string, claims ...claim) {
+		t.Helper()
+		require.Len(t, findings, len(claims))
+		for _, c := range claims {
+			assert.Contains(t, findings[0]+findings[len(findings)-1], c.Key.String())
+		}
+	}
+	names(v.wrong, wrong)
+	names(v.deleted, deleted, dropped)
+	names(v.misled, misled)
+	assert.Empty(t, v.lost)
+}

@@ -1,0 +1,108 @@
+// Command chaos breaks a three-node installation of real processes under load,
+// and then checks the invariants. docs/guarantees.md has the method.
+package main
+
+import (
+	"context"
+	"errors"
+	"flag"
+	"fmt"
+	"io"
+	"math/rand/v2"
+	"os"
+	"os/signal"
+	"syscall"
+	"time"
+)
+
+type settings struct {
+	seed      uint64
+	faults    int
+	servers   int
+	clients   int
+	longest   time.Duration // of one fault
+	patience  time.Duration // for the last bytes to go
+	noHA      bool
+	noSweep   bool
+	failovers int
+	dir       string
+	progress  io.Writer
+}
+
+var errBroken = errors.New("an invariant was broken")
+
+func main() {
+	playRole()
+	s := settings{progress: os.Stderr}
+	flag.Uint64Var(&s.seed, "seed", 0, "decides the faults and the load, though not their timing; random if 0")
+	flag.IntVar(&s.faults, "faults", 200, "the least number of faults")
+	flag.IntVar(&s.servers, "servers", 3, "the number of BlobServers")
+	flag.IntVar(&s.clients, "clients", 3, "the number of clients")
+	flag.DurationVar(&s.longest, "longest", 9*time.Second, "the most that one fault lasts")
+	flag.DurationVar(&s.patience, "patience", time.Minute, "how long the last bytes may take to go")
+	flag.BoolVar(&s.noHA, "no-ha", false, "turn the HA tier off, so that the checker must find lost blobs")
+	flag.BoolVar(&s.noSweep, "no-sweep", false, "put sweeping off for ever, so that the checker must find leaks")
+	failover := flag.Bool("failover", false, "measure how soon calls and housekeeping resume instead")
+	flag.IntVar(&s.failovers, "rounds", 5, "with -failover, how often each death is measured")
+	flag.Parse()
+	if flag.NArg() > 0 || min(s.faults, s.clients, s.failovers) < 1 || s.servers < 2 || s.longest <= 0 {
+		fmt.Fprintln(os.Stderr, "chaos: give only flags, with at least 2 servers and every other number above 0")
+		os.Exit(2)
+	}
+	if s.seed == 0 {
+		s.seed = 1 + rand.Uint64N(1e6)
+	}
+	ctx, stop := signal.NotifyContext(context.Background(), os.Interrupt, syscall.SIGTERM)
+	err := run(ctx, s, *failover)
+	stop()
+	if err != nil {
+		fmt.Fprintln(os.Stderr, "chaos:", err)
+		os.Exit(1)
+	}
+}
+
+func run(ctx context.Context, s settings, failover bool) (err error) {
+	if s.dir, err = os.MkdirTemp("", "blobbus-chaos-"); err != nil {
+		return err
+	}
+	fmt.Fprintf(s.progress, "seed %d, in %s\n", s.seed, s.dir)
+	if failover {
+		err = measureFailover(ctx, s, os.Stdout)
+	} else {
+		var v *verdict
+		if v, err = runChaos(ctx, s); err == nil {
+			if v.print(os.Stdout); !v.clean() {
+				err = errBroken
+			}
+		}
+	}
+	if err != nil {
+		return fmt.Errorf("%w (seed %d; the logs, the journal and the data stay in %s)", err, s.seed, s.dir)
+	}
+	return os.RemoveAll(s.dir)
+}
+
+// runChaos returns an error only if the run itself could not be made.
+func runChaos(ctx context.Context, s settings) (*verdict, error) {
+	site, err := openSite(ctx, s, hurried(s))
+	if err != nil {
+		return nil, err
+	}
+	defer site.close()
+	if err := site.startClients(ctx); err != nil {
+		return nil, err
+	}
+	faults, err := site.injectFaults(ctx)
+	if err != nil {
+		return nil, err
+	}
+	for _, client := range site.clients {
+		client.kill()
+	}
+	v, err := site.check(ctx)
+	if err != nil {
+		return nil, err
+	}
+	v.faults = faults
+	return v, nil
+}

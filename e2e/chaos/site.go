@@ -1,0 +1,359 @@
+package main
+
+import (
+	"context"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"io"
+	"net/http"
+	"os"
+	"path/filepath"
+	"slices"
+	"strings"
+	"sync"
+	"sync/atomic"
+	"time"
+
+	"github.com/blobbus/blobbus/bus/embedded"
+	"github.com/blobbus/blobbus/objectstore/server"
+)
+
+const (
+	nodeCount = 3
+	// maxPayload makes small blobs take many chunks, and so keeps the load light.
+	maxPayload    = 64 << 10
+	recoveryLimit = 2 * time.Minute
+)
+
+// hurried shortens every wait, so that deletions race with the load.
+func hurried(s settings) server.Config {
+	cfg := server.Config{
+		Retention: 300 * time.Millisecond, SweepInterval: 200 * time.Millisecond, UploadTimeout: 3 * time.Second, Grace: 500 * time.Millisecond,
+		ScrubInterval: 20 * time.Second, ScrubRate: 1 << 20, DisableHA: s.noHA,
+	}
+	if s.noSweep {
+		cfg.Grace, cfg.UploadTimeout = 24*time.Hour, 24*time.Hour
+	}
+	return cfg
+}
+
+// A node is a member that runs nats-server.
+type node struct {
+	*member
+	dir     string
+	routes  []*link // to and from the other nodes
+	inbound []*link // to its cluster port
+	doors   []*link // to its client port
+	monitor atomic.Pointer[string]
+}
+
+// A site is a whole installation, in which every connection crosses a link.
+type site struct {
+	settings
+	nodes            []*node
+	servers, clients []*member
+	direct           []string // URLs for this process
+	journal          *journal
+	links            []*link
+	logging          sync.Mutex
+}
+
+func openSite(ctx context.Context, cfg settings, blobs server.Config) (*site, error) {
+	s := &site{settings: cfg}
+	if err := s.open(ctx, blobs); err != nil {
+		s.close()
+		return nil, err
+	}
+	return s, nil
+}
+
+func (s *site) open(ctx context.Context, blobs server.Config) (err error) {
+	if s.journal, err = openJournal(filepath.Join(s.dir, "journal")); err != nil {
+		return err
+	}
+	if err := s.planNodes(); err != nil {
+		return err
+	}
+	if s.servers, err = s.planMembers("server", s.settings.servers, func(string, int) role { return role{Server: &serverRole{Config: blobs}} }); err != nil {
+		return err
+	}
+	if s.clients, err = s.planMembers("client", s.settings.clients, func(name string, life int) role {
+		return role{Client: &clientRole{Name: fmt.Sprintf("%s.%d", name, life), Seed: s.seed}}
+	}); err != nil {
+		return err
+	}
+	if _, s.direct, err = s.newDoors(0); err != nil {
+		return err
+	}
+	for _, n := range s.nodes {
+		err = errors.Join(err, n.start())
+	}
+	for _, m := range s.servers {
+		err = errors.Join(err, m.start())
+	}
+	if err != nil {
+		return err
+	}
+	return s.awaitHealth(ctx)
+}
+
+func (s *site) newLink() (*link, error) {
+	l, err := newLink()
+	if err == nil {
+		s.links = append(s.links, l)
+	}
+	return l, err
+}
+
+func (s *site) newMember(name string) *member {
+	return &member{name: name, log: filepath.Join(s.dir, name+".log"), hear: s.journal.take}
+}
+
+func (s *site) planNodes() error {
+	// Nodes tell each other where they listen, which would let them get round a
+	// cut. So they advertise a link that leads nowhere.
+	nowhere, err := s.newLink()
+	if err != nil {
+		return err
+	}
+	configFile := filepath.Join(s.dir, "nats.conf")
+	config := fmt.Sprintf("http: \"127.0.0.1:-1\"\nports_file_dir: %q\ncluster { advertise: %q, no_advertise: true }\n", s.dir, nowhere.address())
+	if err := os.WriteFile(configFile, []byte(config), 0o600); err != nil {
+		return err
+	}
+	for i := range nodeCount {
+		name := fmt.Sprintf("node-%d", i)
+		s.nodes = append(s.nodes, &node{member: s.newMember(name), dir: filepath.Join(s.dir, name)})
+	}
+	for _, n := range s.nodes {
+		cfg := &embedded.Config{Dir: n.dir, Name: n.name, MaxPayload: maxPayload, ClusterListen: "127.0.0.1:0", ConfigFile: configFile}
+		for _, peer := range s.nodes {
+			route, err := s.newLink()
+			if err != nil {
+				return err
+			}
+			cfg.Routes, peer.inbound = append(cfg.Routes, route.address()), append(peer.inbound, route)
+			if peer != n {
+				n.routes, peer.routes = append(n.routes, route), append(peer.routes, route)
+			}
+		}
+		n.role = func(int) role { return role{Node: cfg} }
+		n.hear = func(said note) {
+			n.monitor.Store(&said.Ports.Monitoring[0])
+			n.point(strings.TrimPrefix(said.Ports.Nats[0], "nats://"), strings.TrimPrefix(said.Ports.Cluster[0], "nats://"))
+		}
+	}
+	return nil
+}
+
+func (n *node) point(clientPort, clusterPort string) {
+	for _, l := range n.doors {
+		l.point(clientPort)
+	}
+	for _, l := range n.inbound {
+		l.point(clusterPort)
+	}
+}
+
+// kill also forgets the node's ports, which another program may get next.
+func (n *node) kill() {
+	n.member.kill()
+	n.monitor.Store(nil)
+	n.point("", "")
+}
+
+// newDoors makes a link to each node, beginning with the nth.
+func (s *site) newDoors(nth int) (doors []*link, urls []string, err error) {
+	for i := range nodeCount {
+		door, err := s.newLink()
+		if err != nil {
+			return nil, nil, err
+		}
+		n := s.nodes[(nth+i)%nodeCount]
+		n.doors = append(n.doors, door)
+		doors, urls = append(doors, door), append(urls, "nats://"+door.address())
+	}
+	return doors, urls, nil
+}
+
+func (s *site) planMembers(kind string, count int, part func(name string, life int) role) (members []*member, err error) {
+	for i := range count {
+		m := s.newMember(fmt.Sprintf("%s-%d", kind, i))
+		var urls []string
+		if m.links, urls, err = s.newDoors(i); err != nil {
+			return nil, err
+		}
+		m.role = func(life int) role {
+			r := part(m.name, life)
+			r.URLs = urls
+			return r
+		}
+		members = append(members, m)
+	}
+	return members, nil
+}
+
+// startClients returns once every local bucket has some blobs to lose.
+func (s *site) startClients(ctx context.Context) error {
+	for _, m := range s.clients {
+		if err := m.start(); err != nil {
+			return err
+		}
+	}
+	return await(ctx, recoveryLimit, func() error {
+		if n := s.journal.kept(); n < 10*len(s.clients) {
+			return fmt.Errorf("the clients have stored only %d blobs", n)
+		}
+		return nil
+	})
+}
+
+func (s *site) members() []*member {
+	all := slices.Concat(s.clients, s.servers)
+	for _, n := range s.nodes {
+		all = append(all, n.member)
+	}
+	return all
+}
+
+func (s *site) close() {
+	for _, m := range s.members() {
+		m.kill()
+	}
+	for _, l := range s.links {
+		l.close()
+	}
+	if s.journal != nil {
+		s.journal.close()
+	}
+}
+
+func (s *site) logf(format string, args ...any) {
+	s.logging.Lock()
+	defer s.logging.Unlock()
+	fmt.Fprintf(s.progress, "%s %s\n", time.Now().Format("15:04:05.000"), fmt.Sprintf(format, args...))
+}
+
+// awaitHealth waits until the cluster is whole and every BlobServer serves.
+func (s *site) awaitHealth(ctx context.Context) error {
+	return await(ctx, recoveryLimit, func() error {
+		for _, m := range s.servers {
+			if !m.isReady() {
+				return fmt.Errorf("%s has not started", m.name)
+			}
+		}
+		return s.clusterHealth(ctx)
+	})
+}
+
+// clusterHealth is nil if every replica is up to date, so that the cluster can
+// lose another node.
+func (s *site) clusterHealth(ctx context.Context) error {
+	copies := map[string]int{}
+	for _, n := range s.nodes {
+		if err := n.ask(ctx, "/healthz", nil); err != nil {
+			return err
+		}
+		replicas, err := n.replicas(ctx)
+		if err != nil {
+			return err
+		}
+		for _, r := range replicas {
+			copies[r.Name]++
+			if r.Cluster.Leader == "" {
+				return fmt.Errorf("stream %s has no leader on %s", r.Name, n.name)
+			}
+			for _, peer := range r.Cluster.Replicas {
+				if r.Cluster.Leader == n.name && !peer.Current {
+					return fmt.Errorf("stream %s is behind on %s", r.Name, peer.Name)
+				}
+			}
+		}
+	}
+	if copies[ledgerStream] != nodeCount {
+		return fmt.Errorf("the ledger is on %d nodes", copies[ledgerStream])
+	}
+	return nil
+}
+
+// A replica is one node's own account of a stream.
+type replica struct {
+	Name    string
+	Cluster struct {
+		Leader   string
+		Replicas []struct {
+			Name    string
+			Current bool
+		}
+	}
+	State struct {
+		Messages, Bytes int64
+		Consumers       int `json:"consumer_count"`
+	}
+}
+
+func (n *node) replicas(ctx context.Context) (all []replica, err error) {
+	var page struct {
+		Accounts []struct {
+			Streams []replica `json:"stream_detail"`
+		} `json:"account_details"`
+	}
+	err = n.ask(ctx, "/jsz?streams=true", &page)
+	for _, account := range page.Accounts {
+		all = append(all, account.Streams...)
+	}
+	return all, err
+}
+
+// ask reads a page of the node's monitoring port.
+func (n *node) ask(ctx context.Context, path string, page any) error {
+	base := n.monitor.Load()
+	if base == nil {
+		return fmt.Errorf("%s has not started", n.name)
+	}
+	ctx, cancel := context.WithTimeout(ctx, 10*time.Second)
+	defer cancel()
+	req, err := http.NewRequestWithContext(ctx, http.MethodGet, *base+path, nil)
+	if err != nil {
+		return err
+	}
+	resp, err := http.DefaultClient.Do(req)
+	if err != nil {
+		return err
+	}
+	defer resp.Body.Close()
+	body, err := io.ReadAll(resp.Body)
+	switch {
+	case resp.StatusCode != http.StatusOK:
+		return fmt.Errorf("%s: %s", n.name, body)
+	case err != nil || page == nil:
+		return err
+	}
+	return json.Unmarshal(body, page)
+}
+
+// await tries until try succeeds, and after limit returns its last error.
+func await(ctx context.Context, limit time.Duration, try func() error) error {
+	for deadline := time.Now().Add(limit); ; {
+		err := try()
+		if err == nil {
+			return nil
+		}
+		if time.Now().After(deadline) {
+			return fmt.Errorf("after %s: %w", limit, err)
+		}
+		if err := sleep(ctx, 200*time.Millisecond); err != nil {
+			return err
+		}
+	}
+}
+
+func sleep(ctx context.Context, d time.Duration) error {
+	select {
+	case <-time.After(d):
+		return nil
+	case <-ctx.Done():
+		return ctx.Err()
+	}
+}

@@ -1,0 +1,77 @@
+package main
+
+import (
+	"fmt"
+	"io"
+)
+
+// shown is how many findings of one kind are printed.
+const shown = 20
+
+// A verdict is what the checker found.
+type verdict struct {
+	journal *journal
+	faults  *tally
+
+	checked      int // holds
+	reportedLost int // blobs that were put Async, and lost before their HA copy
+
+	wrong, lost, deleted, leaks, crashes []string
+	leaked                               int64
+	// misled are held blobs that are whole, though a client was told otherwise.
+	misled []string
+}
+
+type finding struct {
+	title   string
+	count   int64
+	details []string
+}
+
+func (v *verdict) findings() []finding {
+	return []finding{
+		{"Reads with wrong bytes", int64(len(v.wrong)), v.wrong},
+		{"Durable blobs lost", int64(len(v.lost)), v.lost},
+		{"Held blobs deleted", int64(len(v.deleted)), v.deleted},
+		{"Bytes leaked", v.leaked, v.leaks},
+		{"Held blobs wrongly said to be gone", int64(len(v.misled)), v.misled},
+		{"Processes that crashed", int64(len(v.crashes)), v.crashes},
+	}
+}
+
+func (v *verdict) clean() bool {
+	for _, f := range v.findings() {
+		if len(f.details) > 0 {
+			return false
+		}
+	}
+	return true
+}
+
+func (v *verdict) print(w io.Writer) {
+	fmt.Fprintf(w, "\n| %d faults | Killed | Paused | Cut off | Wiped |\n|---|---|---|---|---|\n", v.faults.total)
+	for _, victim := range []string{"NATS node", "BlobServer", "client"} {
+		fmt.Fprintf(w, "| %s |", victim)
+		for _, fault := range []string{killed, paused, cutOff, wiped} {
+			fmt.Fprintf(w, " %d |", v.faults.counts[[2]string{victim, fault}])
+		}
+		fmt.Fprintln(w)
+	}
+	fmt.Fprintln(w, "\n| Operation | Succeeded | Returned an error |\n|---|---|---|")
+	for _, op := range operations {
+		fmt.Fprintf(w, "| %s | %d | %d |\n", op.name, v.journal.done[op.name], v.journal.failed[op.name])
+	}
+	fmt.Fprintln(w, "\n| Check | Found |\n|---|---|")
+	for _, f := range v.findings() {
+		fmt.Fprintf(w, "| %s | %d |\n", f.title, f.count)
+	}
+	fmt.Fprintf(w, "\n%d holds were checked at the end. %d blobs that were put Async are reported as lost.\n", v.checked, v.reportedLost)
+	for _, f := range v.findings() {
+		if len(f.details) > 0 {
+			fmt.Fprintf(w, "\n%s:\n", f.title)
+		}
+		for _, detail := range f.details[:min(shown, len(f.details))] {
+			fmt.Fprintln(w, "-", detail)
+		}
+	}
+}
