@@ -7,7 +7,6 @@ import (
 	"math/rand/v2"
 	"os"
 	"slices"
-	"sync"
 	"time"
 
 	"golang.org/x/sync/errgroup"
@@ -21,93 +20,102 @@ const (
 	wiped  = "wiped"
 )
 
-// nodeShare is how many faults are asked for for each that hits a node.
-const nodeShare = 6
+// calmOps is how many operations must succeed between two storms. Without a
+// calm, most faults would hit a load that has stalled already.
+const calmOps = 100
 
 // A tally counts faults by the kind of victim and of fault.
 type tally struct {
-	mu     sync.Mutex
 	counts map[[2]string]int
 	total  int
 }
 
-func (t *tally) add(victim, fault string) int {
-	t.mu.Lock()
-	defer t.mu.Unlock()
-	t.counts[[2]string{victim, fault}]++
-	t.total++
-	return t.total
+// A blow is one fault of a storm.
+type blow struct {
+	kind, victim, fault string
+	after, length       time.Duration
+	deal                func(ctx context.Context, length time.Duration) error
 }
 
-func (t *tally) sum() int {
-	t.mu.Lock()
-	defer t.mu.Unlock()
-	return t.total
-}
-
-// injectFaults breaks one node at a time, which is what three replicas allow.
-// Meanwhile each BlobServer and client fails on a schedule of its own, so all
-// of them may be down at once. It returns with everything running again.
+// injectFaults runs storms of overlapping faults, and returns with everything
+// running again.
 func (s *site) injectFaults(ctx context.Context) (*tally, error) {
-	t := &tally{counts: map[[2]string]int{}}
-	group, ctx := errgroup.WithContext(ctx)
-	nodesDone, finishNodes := context.WithCancel(context.Background())
-	group.Go(func() error {
-		defer finishNodes()
-		return s.troubleNodes(ctx, t)
-	})
-	for kind, members := range map[string][]*member{"BlobServer": s.servers, "client": s.clients} {
-		for _, m := range members {
+	t, dice := &tally{counts: map[[2]string]int{}}, newDice(s.seed, "faults")
+	for storm := 0; t.total < s.faults; storm++ {
+		if err := s.awaitCalm(ctx); err != nil {
+			return nil, err
+		}
+		var group errgroup.Group
+		for _, b := range s.planStorm(storm, dice) {
+			t.counts[[2]string{b.kind, b.fault}]++
+			t.total++
+			number := t.total
 			group.Go(func() error {
-				dice := newDice(s.seed, m.name)
-				for {
-					err := sleep(ctx, upTo(dice, 3*s.longest/2))
-					if err != nil || nodesDone.Err() != nil && t.sum() >= s.faults {
-						return err
-					}
-					fault, length := []string{killed, paused, cutOff}[dice.IntN(3)], upTo(dice, s.longest*2/3)
-					s.logf("%3d  %s is %s for %s", t.add(kind, fault), m.name, fault, length)
-					if err := m.suffer(ctx, fault, length, m.links, dice.IntN(2) == 0); err != nil {
-						return err
-					}
+				if err := sleep(ctx, b.after); err != nil {
+					return err
 				}
+				s.logf("fault %d, for %s: %s is %s", number, b.length, b.victim, b.fault)
+				return b.deal(ctx, b.length)
 			})
 		}
+		if err := group.Wait(); err != nil {
+			return nil, err
+		}
 	}
-	return t, group.Wait()
+	return t, nil
 }
 
-func (s *site) troubleNodes(ctx context.Context, t *tally) error {
-	dice := newDice(s.seed, "nodes")
-	for i := range max(1, s.faults/nodeShare) {
-		n, fault, length := s.nodes[dice.IntN(nodeCount)], []string{wiped, cutOff, paused, killed}[i%4], upTo(dice, s.longest)
-		// A node that keeps its clients goes on answering them from what it knows.
-		links, how := n.routes, ""
-		if dice.IntN(2) == 0 {
-			links = slices.Concat(n.routes, n.doors)
-		} else if fault == cutOff {
-			how = ", but not from its clients"
+// awaitCalm also shows that the installation recovers by itself.
+func (s *site) awaitCalm(ctx context.Context) error {
+	before := s.journal.succeeded()
+	if err := await(ctx, recoveryLimit, func() error {
+		if n := s.journal.succeeded() - before; n < calmOps {
+			return fmt.Errorf("the load has stalled: only %d operations succeeded", n)
 		}
-		s.logf("%3d  %s is %s for %s%s", t.add("NATS node", fault), n.name, fault, length, how)
-		var err error
-		switch reset := dice.IntN(2) == 0; fault {
-		case killed, wiped:
-			if n.kill(); fault == wiped {
-				err = os.RemoveAll(n.dir)
-			}
-			err = errors.Join(err, sleep(ctx, length), n.start())
-		default:
-			err = n.suffer(ctx, fault, length, links, reset)
-		}
-		// The cluster takes a moment to notice that it is not well.
-		if err = errors.Join(err, sleep(ctx, s.longest/4)); err != nil {
-			return err
-		}
-		if err := await(ctx, recoveryLimit, func() error { return s.clusterHealth(ctx) }); err != nil {
-			return fmt.Errorf("the cluster did not recover: %w", err)
-		}
+		return nil
+	}); err != nil {
+		return err
 	}
-	return nil
+	return s.awaitHealth(ctx)
+}
+
+// planStorm hits any number of BlobServers and clients. Every other storm also
+// hits one node, which is as many as three replicas allow.
+func (s *site) planStorm(storm int, dice *rand.Rand) (blows []blow) {
+	if storm%2 == 0 {
+		blows = append(blows, s.nodeBlow([]string{wiped, cutOff, paused, killed}[storm/2%4], dice))
+	}
+	for _, m := range slices.Concat(s.servers, s.clients) {
+		if dice.IntN(5) < 2 {
+			continue
+		}
+		kind, fault, reset := "client", []string{killed, paused, cutOff}[dice.IntN(3)], dice.IntN(2) == 0
+		if slices.Contains(s.servers, m) {
+			kind = "BlobServer"
+		}
+		blows = append(blows, blow{kind, m.name, fault, upTo(dice, s.longest/6), upTo(dice, s.longest*2/3), func(ctx context.Context, length time.Duration) error {
+			return m.suffer(ctx, fault, length, m.links, reset)
+		}})
+	}
+	return blows
+}
+
+func (s *site) nodeBlow(fault string, dice *rand.Rand) blow {
+	n, reset := s.nodes[dice.IntN(nodeCount)], dice.IntN(2) == 0
+	victim, links := n.name, slices.Concat(n.routes, n.doors)
+	if fault == cutOff && dice.IntN(2) == 0 {
+		// It goes on answering its clients from what it knows.
+		victim, links = n.name+", with its clients,", n.routes
+	}
+	return blow{"NATS node", victim, fault, upTo(dice, s.longest/12), upTo(dice, s.longest), func(ctx context.Context, length time.Duration) (err error) {
+		if fault == paused || fault == cutOff {
+			return n.suffer(ctx, fault, length, links, reset)
+		}
+		if n.kill(); fault == wiped {
+			err = os.RemoveAll(n.dir)
+		}
+		return errors.Join(err, sleep(ctx, length), n.start())
+	}}
 }
 
 // suffer makes one fault and, after a while, undoes it.

@@ -115,3 +115,12 @@ func (j *journal) kept() (n int) {
 	}
 	return n
 }
+
+func (j *journal) succeeded() (n int) {
+	j.mu.Lock()
+	defer j.mu.Unlock()
+	for _, done := range j.done {
+		n += done
+	}
+	return n
+}

@@ -19,8 +19,8 @@ import (
 )
 
 const (
-	workersEach = 3
-	keepEach    = 10 // blobs that one worker keeps for a while
+	workersEach = 5
+	keepEach    = 6 // blobs that one worker keeps for a while
 	opLimit     = 12 * time.Second
 	shortTTL    = 2 * time.Second
 	rpcLimit    = 5 * time.Second
@@ -107,10 +107,11 @@ func (w *worker) work() {
 			continue
 		case err != nil:
 			say(note{What: noteFailed, Op: op.name, Detail: w.name + ": " + err.Error()})
+			time.Sleep(500 * time.Millisecond)
 		default:
 			say(note{What: noteDone, Op: op.name})
 		}
-		time.Sleep(upTo(w.dice, 200*time.Millisecond))
+		time.Sleep(upTo(w.dice, 100*time.Millisecond))
 	}
 }
 

@@ -38,7 +38,7 @@ func main() {
 	flag.IntVar(&s.faults, "faults", 200, "the least number of faults")
 	flag.IntVar(&s.servers, "servers", 3, "the number of BlobServers")
 	flag.IntVar(&s.clients, "clients", 3, "the number of clients")
-	flag.DurationVar(&s.longest, "longest", 9*time.Second, "the most that one fault lasts")
+	flag.DurationVar(&s.longest, "longest", 10*time.Second, "the most that one fault lasts")
 	flag.DurationVar(&s.patience, "patience", time.Minute, "how long the last bytes may take to go")
 	flag.BoolVar(&s.noHA, "no-ha", false, "turn the HA tier off, so that the checker must find lost blobs")
 	flag.BoolVar(&s.noSweep, "no-sweep", false, "put sweeping off for ever, so that the checker must find leaks")

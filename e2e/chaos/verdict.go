@@ -65,7 +65,7 @@ func (v *verdict) print(w io.Writer) {
 	for _, f := range v.findings() {
 		fmt.Fprintf(w, "| %s | %d |\n", f.title, f.count)
 	}
-	fmt.Fprintf(w, "\n%d holds were checked at the end. %d blobs that were put Async are reported as lost.\n", v.checked, v.reportedLost)
+	fmt.Fprintf(w, "\nHolds checked at the end: %d. Blobs put Async and reported as lost: %d.\n", v.checked, v.reportedLost)
 	for _, f := range v.findings() {
 		if len(f.details) > 0 {
 			fmt.Fprintf(w, "\n%s:\n", f.title)
