@@ -53,15 +53,13 @@ func (s *Store) Checkpoint(ctx context.Context, position Position) (Checkpoint, 
 	if err := s.canCheckpoint(ctx, position); err != nil {
 		return Checkpoint{}, err
 	}
-	if err := s.flush(); err != nil {
-		return Checkpoint{}, err
-	}
 	// The snapshot's links would keep dead tables on the disk.
 	defer os.RemoveAll(s.dir.snapshot())
-	if err := s.engine.snapshot(ctx, s.dir.snapshot()); err != nil {
+	x, err := s.snapshot(ctx)
+	if err != nil {
 		return Checkpoint{}, fmt.Errorf("checkpoint %v: %w", s.remote, err)
 	}
-	c, err := s.publish(ctx, maps.Clone(position))
+	c, err := s.publish(ctx, x, maps.Clone(position))
 	if err != nil {
 		return Checkpoint{}, fmt.Errorf("checkpoint %v: %w", s.remote, err)
 	}
@@ -93,13 +91,13 @@ func (s *Store) canCheckpoint(ctx context.Context, position Position) error {
 }
 
 // publish uploads the snapshot under a new lease and commits it.
-func (s *Store) publish(ctx context.Context, position Position) (Checkpoint, error) {
+func (s *Store) publish(ctx context.Context, x index, position Position) (Checkpoint, error) {
 	lease, err := s.remote.blobs.NewLease(ctx, s.cfg.LeaseTTL)
 	if err != nil {
 		return Checkpoint{}, err
 	}
 	leased, stop := keepAlive(ctx, lease, s.cfg.LeaseTTL)
-	c, err := s.upload(leased, lease)
+	c, err := s.upload(leased, lease, x)
 	if err != nil && leased.Err() != nil {
 		err = context.Cause(leased)
 	}

@@ -106,9 +106,7 @@ func TestOnlyNewTablesTravel(t *testing.T) {
 	blobs := must(objectstore.New(nc))
 	first := openRounds(t, blobs, Config{})
 	require.Nil(t, first.Position())
-	check(first.write(1, 1000, 1).flush())
-	compact(t, first.Store) // so that no compaction is due later
-	full := must(first.commit(1))
+	full := must(first.write(1, 1000, 1).commit(1))
 	require.Equal(t, full.Size, full.Sent)
 	require.Greater(t, full.Size, int64(500_000))
 
@@ -194,9 +192,8 @@ func TestReplacedWorkerCannotCommit(t *testing.T) {
 	require.ErrorIs(t, errorOf(old.write(2, 10, 1).commit(2)), ErrReplaced, "even before the successor has committed")
 
 	// As if it had been replaced in the middle of its upload.
-	check(old.flush())
-	check(old.engine.snapshot(t.Context(), old.dir.snapshot()))
-	require.ErrorIs(t, errorOf(old.publish(t.Context(), Position{"round": 2})), ErrReplaced)
+	x := must(old.snapshot(t.Context()))
+	require.ErrorIs(t, errorOf(old.publish(t.Context(), x, Position{"round": 2})), ErrReplaced)
 	requireOnlyKept(t, in.Blobs, objectstore.DefaultJob)
 
 	successor.requireAt(1, 10, 1)
@@ -351,7 +348,6 @@ func TestRestoreFetchesOnlyWhatTheFolderLacks(t *testing.T) {
 	nc := in.Connect()
 	blobs, cfg := must(objectstore.New(nc)), Config{Dir: t.TempDir()}
 	r := openRounds(t, blobs, cfg).write(1, 200, 1)
-	compact(t, r.Store)
 	full := must(r.commit(1))
 	fetched := func() int64 {
 		before := nc.Stats().InBytes

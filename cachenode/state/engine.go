@@ -174,17 +174,15 @@ func (e *engine) snapshot(ctx context.Context, dir string) error {
 	case <-ctx.Done():
 		return ctx.Err()
 	}
-	// Tables in level 0 are soon rewritten. When they are most of the state, as
-	// after a bulk load, rewrite them now rather than send the state twice.
-	if m := e.db.Metrics(); 2*m.Levels[0].TablesSize > m.Total().TablesSize {
-		if err := e.db.Compact(ctx, space(0).append(nil), space(math.MaxUint16).append(nil), false); err != nil {
-			return err
-		}
-	}
 	if err := os.RemoveAll(dir); err != nil {
 		return err
 	}
 	return e.db.Checkpoint(dir)
+}
+
+// compact rewrites the tables into one level, so that no compaction is due.
+func (e *engine) compact(ctx context.Context) error {
+	return e.db.Compact(ctx, space(0).append(nil), space(math.MaxUint16).append(nil), false)
 }
 
 type pebbleLogger struct{ log *slog.Logger }

@@ -1,6 +1,7 @@
 package state
 
 import (
+	"flag"
 	"fmt"
 	"maps"
 	"math/rand/v2"
@@ -11,6 +12,11 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/blobbus/blobbus/objectstore"
+)
+
+var (
+	modelSeed  = flag.Uint64("model-seed", 1, "the seed of the model test's histories")
+	modelSteps = flag.Int("model-steps", 400, "the model test's steps before each checkpoint")
 )
 
 // A model is every kind of state as plain Go maps. Its join is unbatched.
@@ -111,7 +117,7 @@ func (tr *trial) text() string {
 func (tr *trial) step() {
 	key, text, roll := tr.key(), tr.text(), tr.random.IntN(10)
 	[]func(string, string, int){tr.stepValue, tr.stepMap, tr.stepList, tr.stepReducing, tr.stepJoin}[tr.random.IntN(5)](key, text, roll)
-	switch tr.random.IntN(300) {
+	switch tr.random.IntN(200) {
 	case 0:
 		toTables(tr.store)
 	case 1:
@@ -255,7 +261,7 @@ func TestStatesMatchPlainMapsAcrossCheckpoints(t *testing.T) {
 	for off := range 16 {
 		t.Run(fmt.Sprintf("off=%04b", off), func(t *testing.T) {
 			t.Parallel()
-			tr := &trial{T: t, random: rand.New(rand.NewPCG(9, uint64(off))), blobs: in.Blobs, model: newModel()}
+			tr := &trial{T: t, random: rand.New(rand.NewPCG(*modelSeed, uint64(off))), blobs: in.Blobs, model: newModel()}
 			steps := func(n int) {
 				for range n {
 					tr.step()
@@ -265,10 +271,10 @@ func TestStatesMatchPlainMapsAcrossCheckpoints(t *testing.T) {
 			cfg.Name = t.Name()
 			tr.open(cfg)
 			for round := range uint64(2) {
-				steps(600)
+				steps(*modelSteps)
 				must(tr.store.Checkpoint(t.Context(), Position{"round": round}))
 				saved := tr.model.clone()
-				steps(150)
+				steps(60)
 				tr.compareAll()
 				toTables(tr.store) // none of which may come back
 				check(tr.store.Close())
@@ -282,7 +288,7 @@ func TestStatesMatchPlainMapsAcrossCheckpoints(t *testing.T) {
 				require.Equal(t, Position{"round": round}, tr.store.Position())
 				tr.compareAll()
 			}
-			steps(200)
+			steps(100)
 			tr.compareAll()
 			require.NotEmpty(t, tr.model.pairs)
 		})

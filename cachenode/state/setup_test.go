@@ -66,5 +66,5 @@ func toTables(s *Store) {
 
 func compact(t *testing.T, s *Store) {
 	toTables(s)
-	check(s.engine.db.Compact(t.Context(), []byte{0}, []byte{0xff, 0xff}, false))
+	check(s.engine.compact(t.Context()))
 }

@@ -80,9 +80,10 @@ type Store struct {
 	cache  *cache
 	closed bool
 
-	remote   remote
-	position Position
-	uploaded map[string]objectstore.Key // the tables known to be blobs, by file name
+	remote    remote
+	position  Position
+	uploaded  map[string]objectstore.Key // the tables known to be blobs, by file name
+	mostlyNew bool                       // whether the last snapshot's tables were
 
 	catalog  catalog
 	declared map[string]bool

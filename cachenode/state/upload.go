@@ -18,13 +18,9 @@ import (
 const transfers = 8
 
 // upload makes lease hold every table of the snapshot, and an index of them.
-func (s *Store) upload(ctx context.Context, lease *objectstore.Lease) (checkpoint, error) {
-	x, err := s.indexSnapshot()
-	if err != nil {
-		return checkpoint{}, err
-	}
+func (s *Store) upload(ctx context.Context, lease *objectstore.Lease, x index) (checkpoint, error) {
 	var sent atomic.Int64
-	err = eachTable(ctx, x.Tables, func(ctx context.Context, t *table) error {
+	err := eachTable(ctx, x.Tables, func(ctx context.Context, t *table) error {
 		if held, err := s.holdTable(ctx, lease, t); held || err != nil {
 			return err
 		}
@@ -51,29 +47,6 @@ func (s *Store) upload(ctx context.Context, lease *objectstore.Lease) (checkpoin
 		c.Size += t.Size
 	}
 	return c, nil
-}
-
-// indexSnapshot leaves Blob zero for the tables that have not been put.
-func (s *Store) indexSnapshot() (index, error) {
-	x := index{Format: formatVersion, Catalog: s.catalog, Files: map[string][]byte{}}
-	entries, err := os.ReadDir(s.dir.snapshot())
-	if err != nil {
-		return x, err
-	}
-	for _, e := range entries {
-		if filepath.Ext(e.Name()) != ".sst" {
-			if x.Files[e.Name()], err = os.ReadFile(filepath.Join(s.dir.snapshot(), e.Name())); err != nil {
-				return x, err
-			}
-			continue
-		}
-		info, err := e.Info()
-		if err != nil {
-			return x, err
-		}
-		x.Tables = append(x.Tables, table{Name: e.Name(), Blob: s.uploaded[e.Name()], Size: info.Size()})
-	}
-	return x, nil
 }
 
 // rememberUploads goes by file name, since an open Pebble never uses one twice.

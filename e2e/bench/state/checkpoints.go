@@ -144,7 +144,7 @@ func (w *worker) report(restore time.Duration) {
 	row("first", w.taken[1])
 	row(fmt.Sprint("mean of ", rounds), mean)
 	row(fmt.Sprint("worst of ", rounds), worst)
-	fmt.Printf("| checkpoint after 1%% of keys change, mean time beside a full one's | %d ms | %d ms | %.3f× | |\n",
+	fmt.Printf("| checkpoint after 1%% of keys change, mean time beside that of the load's | %d ms | %d ms | %.3f× | |\n",
 		meanTime.Milliseconds(), w.times[0].Milliseconds(), meanTime.Seconds()/w.times[0].Seconds())
 	fmt.Printf("| restore into an empty folder | %d ms | | | |\n", restore.Milliseconds())
 }
