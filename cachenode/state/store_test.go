@@ -148,7 +148,8 @@ func TestLoopMayChangeTheMapButNotCloseTheStore(t *testing.T) {
 		check(errors.Join(err, m.Delete("k", e.Key), m.Set("k", 10+e.Key, 0), m.Set("another key", e.Key, 0)))
 	}
 	require.ElementsMatch(t, []Entry[int, int]{{10, 0}, {11, 0}, {12, 0}, {13, 0}, {14, 0}}, collect(m.All("k")))
-	for range m.Keys() {
+	for _, err := range m.Keys() {
+		check(err)
 		requireInvalid(t, s.Close(), "being read")
 		break
 	}
