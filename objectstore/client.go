@@ -9,6 +9,7 @@
 package objectstore
 
 import (
+	"context"
 	"log/slog"
 	"math/rand/v2"
 	"sync/atomic"
@@ -25,6 +26,7 @@ import (
 // only from its own transfers. It needs no closing.
 type Client struct {
 	bus    *bus.Bus
+	api    *jsapi.API
 	mover  *chunk.Mover
 	log    *slog.Logger
 	placer placer
@@ -34,7 +36,8 @@ type Client struct {
 	seen  atomic.Uint64 // the ledger's revision at the latest deletion or job's end
 	// settled is the connection's count of reconnects when the presence of a
 	// BlobServer was last known.
-	settled atomic.Uint64
+	settled       atomic.Uint64
+	domainChecked atomic.Bool
 }
 
 // An Option sets up a Client.
@@ -84,7 +87,7 @@ func New(nc *nats.Conn, opts ...Option) (*Client, error) {
 	if err != nil {
 		return nil, err
 	}
-	return &Client{bus: b, mover: chunk.NewMover(api, o.budget), log: o.log, id: rand.Uint64() | 1}, nil
+	return &Client{bus: b, api: api, mover: chunk.NewMover(api, o.budget), log: o.log, id: rand.Uint64() | 1}, nil
 }
 
 // Bus returns the client's connection and namespace.
@@ -93,4 +96,18 @@ func (c *Client) Bus() *bus.Bus { return c.bus }
 // caller numbers a call that changes a hold.
 func (c *Client) caller() wire.Caller {
 	return wire.Caller{ID: c.id, Seq: c.calls.Add(1), Seen: c.seen.Load()}
+}
+
+// checkDomain refuses to look for the buckets in the wrong JetStream domain,
+// where they would only seem to be down. It asks once, and only if the buckets
+// are in a domain and the client names none.
+func (c *Client) checkDomain(ctx context.Context, buckets string) error {
+	if buckets == "" || c.api.Domain != "" || c.domainChecked.Load() {
+		return nil
+	}
+	if own := c.api.OwnDomain(ctx); own != "" && own != buckets {
+		return wire.Invalid("the blobs are in JetStream domain %q and this connection is in %q: name the first with --domain or WithDomain", buckets, own)
+	}
+	c.domainChecked.Store(true)
+	return nil
 }

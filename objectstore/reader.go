@@ -134,6 +134,9 @@ func (r *Reader) locate(req wire.Locate) error {
 	if r.size >= 0 && found.Size != r.size {
 		return wire.Invalid("blob %s has %d bytes, and %d were expected", r.key, found.Size, r.size)
 	}
+	if err := r.c.checkDomain(r.ctx, found.Domain); err != nil {
+		return err
+	}
 	for _, loc := range found.Locations {
 		if err := loc.Check(r.c.bus.Namespace(), found.Size); err != nil {
 			return err

@@ -60,7 +60,7 @@ func (s *Server) locate(ctx context.Context, req wire.Locate) (wire.Located, err
 	if r.HA != nil && s.buckets.isDown(r.Local.Bucket) {
 		locations[0], locations[1] = locations[1], locations[0]
 	}
-	return wire.Located{Size: r.Size, Verified: r.Verified, Locations: locations}, nil
+	return wire.Located{Size: r.Size, Verified: r.Verified, Locations: locations, Domain: s.buckets.layout.Domain}, nil
 }
 
 // list reads records alone, so its cost has nothing to do with blobs' sizes.

@@ -39,6 +39,15 @@ func New(b *bus.Bus, domain string) (*API, error) {
 // Subject puts the domain's API prefix before a subject.
 func (a *API) Subject(suffix string) string { return a.prefix + suffix }
 
+// OwnDomain returns the domain that answers, or "" if it will not say soon.
+func (a *API) OwnDomain(ctx context.Context) string {
+	ctx, cancel := context.WithTimeout(ctx, time.Second)
+	defer cancel()
+	var info jetstream.AccountInfo
+	_ = a.Do(ctx, "INFO", nil, &info)
+	return info.Domain
+}
+
 // Request waits for an answer as long as the link makes progress. A failure
 // that may pass is wire.ErrUnavailable.
 func (a *API) Request(ctx context.Context, msg *nats.Msg) (*nats.Msg, error) {

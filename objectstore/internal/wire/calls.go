@@ -181,6 +181,7 @@ type Located struct {
 	Size      int64      `msgpack:"size"`
 	Verified  bool       `msgpack:"verified,omitempty"`
 	Locations []Location `msgpack:"locations"`
+	Domain    string     `msgpack:"domain,omitempty"`
 }
 
 // List asks for the blobs after a key, in key order.
