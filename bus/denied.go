@@ -10,8 +10,12 @@ import (
 	"github.com/nats-io/nats.go"
 )
 
-// deniedPoll is how often a waiting call looks for a refusal.
-const deniedPoll = 100 * time.Millisecond
+// A waiting call looks for a refusal soon, before another can take its place,
+// and then ever less often.
+const (
+	firstLook = 10 * time.Millisecond
+	slowLook  = 100 * time.Millisecond
+)
 
 // Guard returns a context that ends, with an ErrDenied as its [context.Cause],
 // once NATS refuses a publish or a subscription to one of the subjects. NATS
@@ -20,15 +24,17 @@ const deniedPoll = 100 * time.Millisecond
 func (b *Bus) Guard(ctx context.Context, subjects ...string) (guarded context.Context, stop func()) {
 	ctx, cancel := context.WithCancelCause(ctx)
 	before := b.nc.LastError()
+	pause := firstLook
 	var look func()
 	look = func() {
 		if err := b.denied(before, subjects...); err != nil {
 			cancel(err)
 		} else if ctx.Err() == nil {
-			time.AfterFunc(deniedPoll, look)
+			pause = min(2*pause, slowLook)
+			time.AfterFunc(pause, look)
 		}
 	}
-	first := time.AfterFunc(deniedPoll, look)
+	first := time.AfterFunc(firstLook, look)
 	return ctx, func() {
 		first.Stop()
 		cancel(nil)

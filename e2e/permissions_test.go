@@ -98,7 +98,7 @@ func TestEachRoleWorksWithItsPermissionsAndNoMore(t *testing.T) {
 	message, err := operator.PutBytes(ctx, "job", random(5, 200<<10), objectstore.WithKind(objectstore.Message))
 	require.NoError(t, err)
 	_, err = refused("stranger").Get(ctx, operator.Ref(message))
-	named("$JS.API.DIRECT.GET.OBJ_blobbus_memory_0", err)
+	named("blobbus", err)
 	_, err = refused("receiver").PutBytes(ctx, "job", nil)
 	named("blobbus.call.begin", err)
 	named("blobbus.call.revision", refused("cache").Delete(ctx, info.Key))

@@ -16,6 +16,7 @@ const (
 	// BlobServer has died. It is longer than a live one ever waits to answer.
 	firstRepeat = time.Second
 	maxRepeat   = 4 * time.Second
+	favourFor   = time.Minute
 	// rejoinLimit is how long a client that has reconnected waits for the
 	// BlobServers, which may have lost NATS too, to do the same.
 	rejoinLimit = 5 * time.Second
@@ -48,13 +49,23 @@ func callServer[Resp any](ctx context.Context, c *Client, op, server string, req
 	tries, cancel := context.WithTimeout(ctx, jsapi.Patience)
 	defer cancel()
 	answers := make(chan answer)
-	try := func() {
-		subject, direct := c.bus.Subject("call", op), wire.IsID(server)
-		if direct {
-			subject, server = subject+"."+server, ""
-		}
+	try := func(afterSilence bool) {
+		id := server
+		server = ""
 		go func() {
+			if afterSilence {
+				id = c.findServer(tries)
+			} else if id == "" {
+				id = c.favourite()
+			}
+			subject, direct := c.bus.Subject("call", op), wire.IsID(id)
+			if direct {
+				subject += "." + id
+			}
 			resp, err := bus.Call[Resp](tries, c.bus, subject, req)
+			if direct && errors.Is(err, bus.ErrNoResponders) || errors.Is(err, wire.ErrUnavailable) {
+				c.favoured.Store(nil)
+			}
 			select {
 			case answers <- answer{resp, err, direct}:
 			case <-tries.Done():
@@ -66,16 +77,17 @@ func callServer[Resp any](ctx context.Context, c *Client, op, server string, req
 	again := time.NewTimer(silence)
 	defer again.Stop()
 	var failure error
-	started := time.Now()
-	for try(); ; {
+	started, heard := time.Now(), false
+	for try(false); ; {
 		select {
 		case <-tries.Done():
 			return resp, c.giveUp(ctx, op, failure)
 		case <-again.C:
-			try()
+			try(!heard)
 			again.Reset(silence)
-			silence = min(2*silence, maxRepeat)
+			silence, heard = min(2*silence, maxRepeat), false
 		case a := <-answers:
+			heard = true
 			_, answered := a.err.(*bus.Error) //nolint:errorlint // Only a BlobServer's own answer is bare.
 			nobody := !answered && errors.Is(a.err, bus.ErrNoResponders)
 			reconnects := c.bus.Conn().Stats().Reconnects
@@ -87,7 +99,8 @@ func callServer[Resp any](ctx context.Context, c *Client, op, server string, req
 				return a.resp, nil
 			case tries.Err() != nil:
 			case nobody && a.direct:
-				try()
+				heard = false
+				try(false)
 			case nobody && (reconnects == c.settled.Load() || time.Since(started) > rejoinLimit):
 				c.settled.Store(reconnects)
 				return resp, c.noServer()
@@ -103,6 +116,33 @@ func callServer[Resp any](ctx context.Context, c *Client, op, server string, req
 			}
 		}
 	}
+}
+
+// A favourite is a BlobServer that was seen to be alive.
+type favourite struct {
+	id    string
+	until time.Time
+}
+
+// findServer returns the first BlobServer to answer a ping, and sends calls its
+// way for a while. One that has frozen or lost its machine stays in the queue
+// group for minutes, until NATS notices, and would swallow its share of them.
+func (c *Client) findServer(ctx context.Context) string {
+	c.favoured.Store(nil)
+	ctx, cancel := context.WithTimeout(ctx, firstRepeat/2)
+	defer cancel()
+	id, err := bus.Call[string](ctx, c.bus, c.bus.Subject("call", wire.OpPing), wire.None{})
+	if err == nil {
+		c.favoured.Store(&favourite{id, time.Now().Add(favourFor)})
+	}
+	return id
+}
+
+func (c *Client) favourite() string {
+	if f := c.favoured.Load(); f != nil && time.Now().Before(f.until) {
+		return f.id
+	}
+	return ""
 }
 
 // passing reports whether the connection failed in a way that it may get over.

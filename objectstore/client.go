@@ -38,6 +38,7 @@ type Client struct {
 	// BlobServer was last known.
 	settled       atomic.Uint64
 	domainChecked atomic.Bool
+	favoured      atomic.Pointer[favourite]
 }
 
 // An Option sets up a Client.

@@ -6,9 +6,11 @@ import (
 	"errors"
 	"io"
 	"log/slog"
+	"sync/atomic"
 	"testing"
 	"time"
 
+	"github.com/nats-io/nats.go"
 	"github.com/nats-io/nats.go/jetstream"
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
@@ -334,4 +336,24 @@ func TestWritersWaitWhileTooMuchAwaitsItsCopy(t *testing.T) {
 	}
 	require.NoError(t, in.Server.Sweep(t.Context()))
 	require.NoError(t, <-done, "one blob is admitted even if it is over the bound")
+}
+
+// A member of the queue group that never answers is what a frozen BlobServer is
+// to its callers.
+func TestCallsFindTheirWayAroundASilentServer(t *testing.T) {
+	t.Parallel()
+	in := start(t, server.Config{})
+	var swallowed atomic.Int32
+	nc := in.Connect()
+	for range 20 {
+		_, err := nc.QueueSubscribe("blobbus.call.status", "blobservers", func(*nats.Msg) { swallowed.Add(1) })
+		require.NoError(t, err)
+	}
+	require.NoError(t, nc.Flush())
+	for range 30 {
+		_, err := in.Blobs.Status(t.Context())
+		require.NoError(t, err)
+	}
+	require.Positive(t, swallowed.Load())
+	require.Less(t, swallowed.Load(), int32(10))
 }

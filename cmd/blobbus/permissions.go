@@ -98,14 +98,11 @@ func grantEach(prefix string, names []string, suffix string) (subjects []string)
 	return subjects
 }
 
-// calls allows calls to any BlobServer and, for those that take long, to one.
+// calls allows calls both to any BlobServer and to a chosen one.
 func (g *grant) calls(names ...string) {
 	g.publish(grantEach(g.namespace+".call.", names, "")...)
-	for _, name := range names {
-		if name == "commit" || name == "locate" || name == "hold" {
-			g.publish(g.namespace + ".call." + name + ".*")
-		}
-	}
+	g.publish(grantEach(g.namespace+".call.", names, ".*")...)
+	g.publish(g.namespace+".call.ping", g.namespace+".call.inbox.open")
 }
 
 func (g *grant) add(role string) (known bool) {

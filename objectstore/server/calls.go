@@ -15,44 +15,46 @@ const (
 	callLimit   = 20 * time.Second
 )
 
-// listen subscribes to every call.
+// listen subscribes to every call, both in the queue group and under this
+// server's own id, for a caller that wants no other.
 func (s *Server) listen() error {
-	// A call that can take long is also served under this server's own name,
-	// so that its repeats come to where the work is.
-	const short, long = false, true
 	for _, subscribe := range []func() error{
-		route(s, wire.OpLayout, short, s.layout),
-		route(s, wire.OpBegin, short, s.begin),
-		route(s, wire.OpCommit, long, s.commit),
-		route(s, wire.OpCopy, long, s.stillCopying),
-		route(s, wire.OpAbort, short, s.abort),
-		route(s, wire.OpMakeRoom, short, s.makeRoom),
-		route(s, wire.OpLocate, long, s.locate),
-		route(s, wire.OpReport, short, s.report),
-		route(s, wire.OpStat, short, s.stat),
-		route(s, wire.OpList, short, s.list),
-		route(s, wire.OpHold, long, s.hold),
-		route(s, wire.OpRenew, short, s.renew),
-		route(s, wire.OpRelease, short, s.release),
-		route(s, wire.OpAck, short, s.ack),
-		route(s, wire.OpBind, short, s.bind),
-		route(s, wire.OpRevision, short, s.revision),
-		route(s, wire.OpDelete, short, s.delete),
-		route(s, wire.OpFinish, long, s.finish),
-		route(s, wire.OpLease, short, s.lease),
-		route(s, wire.OpManifest, short, s.manifest),
-		route(s, wire.OpSwap, short, s.swap),
-		route(s, wire.OpStatus, short, s.status),
-		route(s, wire.OpScrub, long, s.scrub),
+		route(s, wire.OpLayout, s.layout),
+		route(s, wire.OpBegin, s.begin),
+		route(s, wire.OpCommit, s.commit),
+		route(s, wire.OpCopy, s.stillCopying),
+		route(s, wire.OpAbort, s.abort),
+		route(s, wire.OpMakeRoom, s.makeRoom),
+		route(s, wire.OpLocate, s.locate),
+		route(s, wire.OpReport, s.report),
+		route(s, wire.OpStat, s.stat),
+		route(s, wire.OpList, s.list),
+		route(s, wire.OpHold, s.hold),
+		route(s, wire.OpRenew, s.renew),
+		route(s, wire.OpRelease, s.release),
+		route(s, wire.OpAck, s.ack),
+		route(s, wire.OpBind, s.bind),
+		route(s, wire.OpRevision, s.revision),
+		route(s, wire.OpDelete, s.delete),
+		route(s, wire.OpFinish, s.finish),
+		route(s, wire.OpLease, s.lease),
+		route(s, wire.OpManifest, s.manifest),
+		route(s, wire.OpSwap, s.swap),
+		route(s, wire.OpStatus, s.status),
+		route(s, wire.OpScrub, s.scrub),
 	} {
 		if err := subscribe(); err != nil {
 			return err
 		}
 	}
-	return nil
+	sub, err := bus.Handle(s.bus, s.bus.Subject("call", wire.OpPing), "", 1, func(context.Context, wire.None) (string, error) { return s.id, nil })
+	if err == nil {
+		s.subs = append(s.subs, sub)
+	}
+	return err
 }
 
-func route[Req, Resp any](s *Server, op string, long bool, serve func(context.Context, Req) (Resp, error)) func() error {
+func route[Req, Resp any](s *Server, op string, serve func(context.Context, Req) (Resp, error)) func() error {
 	handler := func(ctx context.Context, req Req) (Resp, error) {
 		start := time.Now()
 		ctx, cancel := context.WithTimeout(ctx, callLimit)
@@ -69,11 +71,7 @@ func route[Req, Resp any](s *Server, op string, long bool, serve func(context.Co
 		return resp, err
 	}
 	return func() error {
-		subjects := []string{s.bus.Subject("call", op)}
-		if long {
-			subjects = append(subjects, s.bus.Subject("call", op, s.id))
-		}
-		for _, subject := range subjects {
+		for _, subject := range []string{s.bus.Subject("call", op), s.bus.Subject("call", op, s.id)} {
 			sub, err := bus.Handle(s.bus, subject, queueGroup, callsAtOnce, handler)
 			if err != nil {
 				return err

@@ -153,6 +153,9 @@ func (s *Server) verify(ctx context.Context, r *ledger.Record, loc wire.Location
 // noteDamage reports a bad copy, unless it only looked so because it was being
 // deleted or replaced.
 func (s *Server) noteDamage(ctx context.Context, key wire.Key, loc wire.Location, cause error) {
+	if errors.Is(cause, wire.ErrExpired) {
+		cause = bus.Errorf(wire.ErrCorrupt, "its chunks are gone")
+	}
 	if r, _ := s.ledger.Get(ctx, key); r.Live() && !r.Lost && r.Names(loc.Upload) {
 		s.log.Warn("found a bad copy", "key", key, "bucket", loc.Bucket, "error", cause)
 		s.observe("damage", r.Size, time.Now(), cause)

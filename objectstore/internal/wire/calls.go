@@ -8,8 +8,10 @@ import (
 )
 
 // The calls, each on <namespace>.call.<name>, with its request and its answer.
+// One BlobServer serves <namespace>.call.<name>.<its id>.
 // Every one may be repeated. Durations travel as nanoseconds.
 const (
+	OpPing     = "ping"      // None → string: every BlobServer answers, with its id
 	OpLayout   = "layout"    // None → Layout
 	OpBegin    = "begin"     // Begin → Begun
 	OpCommit   = "commit"    // Commit → Placed
