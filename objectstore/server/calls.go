@@ -64,8 +64,8 @@ func route[Req, Resp any](s *Server, op string, serve func(context.Context, Req)
 			err = bus.Errorf(wire.ErrUnavailable, "the BlobServer could not finish the call: %w", err)
 		}
 		var bytes int64
-		if placed, ok := any(resp).(wire.Placed); ok && op == wire.OpCommit {
-			bytes = placed.Info.Size
+		if placed, ok := any(resp).(wire.Placed); ok {
+			bytes = placed.Added
 		}
 		s.observe(op, bytes, start, err)
 		return resp, err

@@ -39,9 +39,17 @@ func (s *Server) commit(ctx context.Context, req wire.Commit) (wire.Placed, erro
 		return wire.Placed{}, err
 	}
 	for range maxCommitRounds {
-		r, err := s.tryCommit(ctx, req)
+		r, err := s.tryExisting(ctx, req)
+		var added int64
+		if r == nil && err == nil {
+			if r, err = s.create(ctx, req); err == nil {
+				added = req.Size
+			}
+		}
 		if !errors.Is(err, errRaced) {
-			return s.placed(ctx, r, req.Durable, err)
+			placed, err := s.placed(ctx, r, req.Durable, err)
+			placed.Added = added
+			return placed, err
 		}
 	}
 	return wire.Placed{}, bus.Errorf(wire.ErrUnavailable, "blob %s is put and deleted too fast to commit: try again", req.Key())
@@ -72,7 +80,8 @@ func (s *Server) checkCommit(ctx context.Context, req wire.Commit) error {
 	return nil
 }
 
-func (s *Server) tryCommit(ctx context.Context, req wire.Commit) (*ledger.Record, error) {
+// tryExisting commits onto a record that is there, and returns nil if none is.
+func (s *Server) tryExisting(ctx context.Context, req wire.Commit) (*ledger.Record, error) {
 	key := req.Key()
 	// A message's key is new unless the call is a repeat, which the write of
 	// its record will show. That spares every first call a read.
@@ -91,11 +100,9 @@ func (s *Server) tryCommit(ctx context.Context, req wire.Commit) (*ledger.Record
 	case req.Location == nil:
 		return nil, wire.NotFound(key)
 	case old != nil:
-		if err := s.erase(ctx, s.ledger.Peek(key)); err != nil {
-			return nil, err
-		}
+		return nil, s.erase(ctx, s.ledger.Peek(key))
 	}
-	return s.create(ctx, req)
+	return nil, nil
 }
 
 // create writes the record of a new blob, with its first hold.

@@ -155,6 +155,8 @@ func (c Commit) Key() Key {
 type Placed struct {
 	Wait `msgpack:",inline"`
 	Info Info `msgpack:"info"`
+
+	Added int64 `msgpack:"-"` // the bytes that this very call recorded, for metrics
 }
 
 // Abort gives up an upload, and the blob if a commit of it was sent.
