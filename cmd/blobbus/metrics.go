@@ -99,6 +99,9 @@ func (installation) Describe(chan<- *prometheus.Desc) {}
 func (in installation) Collect(out chan<- prometheus.Metric) {
 	ctx, cancel := context.WithTimeout(context.Background(), scrapeTimeout)
 	defer cancel()
+	if !in.blobs.Bus().Conn().IsConnected() {
+		cancel() // There is nothing to wait for.
+	}
 	var caches sync.WaitGroup
 	defer caches.Wait()
 	caches.Go(func() {
