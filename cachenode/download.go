@@ -146,7 +146,8 @@ func (c *Cache) transfer(ctx context.Context, rec record) (whole bool, err error
 	if c.cfg.tap != nil {
 		w = c.cfg.tap(f)
 	}
-	n, err := blob.WriteTo(w)
+	allocate(f, rec.Size)
+	n, err := relay(w, blob, rec.Size-have)
 	c.mu.Lock()
 	c.counters.BytesFetched += n
 	if errors.Is(err, objectstore.ErrCorrupt) {

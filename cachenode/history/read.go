@@ -53,7 +53,7 @@ func readArchive(r io.Reader, limit limits, each visit) error {
 		}
 	}
 	if !found {
-		return invalid(`not an archive: JSON without the list "archive"`)
+		return invalid(`not an archive: expected a JSON object with the list "archive"`)
 	}
 	// Reading to the end also makes gzip verify its checksum.
 	var syntax *json.SyntaxError

@@ -25,9 +25,11 @@ const syncInterval = 100 * time.Millisecond
 func openPebble(dir string, log *slog.Logger) (backend, error) {
 	open := func() (*pebble.DB, error) {
 		return pebble.Open(dir, &pebble.Options{
-			Logger:       pebbleLogger{log},
-			CacheSize:    32 << 20,
-			MemTableSize: 16 << 20,
+			Logger: pebbleLogger{log},
+			// Named, so that a newer Pebble does not change the format by itself.
+			FormatMajorVersion: pebble.FormatValueSeparation,
+			CacheSize:          32 << 20,
+			MemTableSize:       16 << 20,
 			// Without this, a quiet node keeps a deleted archive's bytes for good.
 			FlushDelayDeleteRange: 10 * time.Second,
 			EventListener: &pebble.EventListener{

@@ -61,7 +61,8 @@ func Claim(dir string, want Format) (unlock func() error, err error) {
 	if err := os.MkdirAll(dir, 0o755); err != nil {
 		return nil, err
 	}
-	lock := flock.New(filepath.Join(dir, lockFile))
+	// Readable, so that another user learns that the folder is in use.
+	lock := flock.New(filepath.Join(dir, lockFile), flock.SetPermissions(0o644))
 	locked, err := lock.TryLock()
 	if err != nil {
 		return nil, fmt.Errorf("lock %s: %w", dir, err)

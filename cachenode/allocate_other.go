@@ -1,0 +1,7 @@
+//go:build !linux
+
+package cachenode
+
+import "os"
+
+func allocate(*os.File, int64) {}
