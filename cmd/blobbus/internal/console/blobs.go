@@ -1,6 +1,7 @@
 package console
 
 import (
+	"errors"
 	"io"
 	"log/slog"
 	"maps"
@@ -20,6 +21,10 @@ const (
 	defaultPage = 100
 	maxPage     = 1000
 )
+
+// stallTimeout is how long a client may neither send nor take a byte before it
+// loses its connection, and with it its buffers and its hold.
+const stallTimeout = 10 * time.Minute
 
 // storeRoutes puts the object store on HTTP.
 type storeRoutes struct {
@@ -82,7 +87,7 @@ func (s *storeRoutes) put(w http.ResponseWriter, r *http.Request) error {
 		}
 		opts = append(opts, objectstore.WithTTL(ttl))
 	}
-	info, err := s.blobs.Put(r.Context(), query.Get("job"), wholeBody{r.Body}, opts...)
+	info, err := s.blobs.Put(r.Context(), query.Get("job"), wholeBody{r.Body, http.NewResponseController(w)}, opts...)
 	if err != nil {
 		return err
 	}
@@ -94,11 +99,15 @@ func (s *storeRoutes) put(w http.ResponseWriter, r *http.Request) error {
 // wholeBody keeps a body that broke off from passing for a short one: net/http
 // reports it as io.ErrUnexpectedEOF, which to a user of io.ReadFull means "the
 // last chunk".
-type wholeBody struct{ r io.Reader }
+type wholeBody struct {
+	r    io.Reader
+	conn *http.ResponseController
+}
 
 func (b wholeBody) Read(p []byte) (int, error) {
+	_ = b.conn.SetReadDeadline(time.Now().Add(stallTimeout)) // not every connection has deadlines
 	n, err := b.r.Read(p)
-	if err != nil && err != io.EOF {
+	if err != nil && !errors.Is(err, io.EOF) {
 		err = invalid("the body broke off (%v), so nothing was stored: send it again", err)
 	}
 	return n, err

@@ -68,8 +68,9 @@ func needBrowser(t *testing.T) {
 	require.NoError(t, chromium.err)
 }
 
-// A tab is a window with cookies of its own. An uncaught exception or a breach
-// of the content security policy in it fails the test.
+// A tab is one page of the browser. An uncaught exception or a breach of the
+// content security policy in it fails the test. Tabs share their cookies, so a
+// test that signs in needs a token of its own.
 type tab struct {
 	t   *testing.T
 	ctx context.Context
@@ -77,7 +78,7 @@ type tab struct {
 
 func openTab(t *testing.T, url string) *tab {
 	t.Helper()
-	ctx, cancel := chromedp.NewContext(chromium.ctx, chromedp.WithNewBrowserContext())
+	ctx, cancel := chromedp.NewContext(chromium.ctx, chromedp.WithNewWindow(false))
 	var watcher sync.WaitGroup
 	t.Cleanup(func() {
 		cancel()
@@ -95,7 +96,7 @@ func openTab(t *testing.T, url string) *tab {
 	_, err := chromedp.Call(ctx, emulation.SetFocusEmulationEnabled, emulation.SetFocusEmulationEnabledParams{Enabled: true})
 	require.NoError(t, err)
 	b := &tab{t, ctx}
-	b.do(chromedp.EmulateViewport(1360, 800), chromedp.Navigate(url))
+	b.do(chromedp.EmulateViewport(1000, 560), chromedp.Navigate(url))
 	return b
 }
 
@@ -128,7 +129,7 @@ func eval[T any](b *tab, code string, args ...any) T {
 // until waits for an expression to be true.
 func (b *tab) until(code string, args ...any) {
 	b.t.Helper()
-	for deadline := time.Now().Add(patience); !eval[bool](b, "!!("+code+")", args...); time.Sleep(30 * time.Millisecond) {
+	for deadline := time.Now().Add(patience); !eval[bool](b, "!!("+code+")", args...); time.Sleep(50 * time.Millisecond) {
 		if time.Now().After(deadline) {
 			b.t.Fatalf("never true: %s %q\nthe page ends with:\n%s", code, args, eval[string](b, "document.body.innerText.slice(-800)"))
 		}

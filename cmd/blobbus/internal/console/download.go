@@ -2,6 +2,7 @@ package console
 
 import (
 	"cmp"
+	"errors"
 	"fmt"
 	"io"
 	"mime"
@@ -76,6 +77,7 @@ func (h *heldResponse) Write(p []byte) (int, error) {
 		return len(p), nil // ServeContent's own text; download words the error
 	}
 	h.send()
+	_ = http.NewResponseController(h.to).SetWriteDeadline(time.Now().Add(stallTimeout))
 	return h.to.Write(p)
 }
 
@@ -98,7 +100,7 @@ type watchedReader struct {
 
 func (w *watchedReader) Read(p []byte) (int, error) {
 	n, err := w.ReadSeeker.Read(p)
-	if err != nil && err != io.EOF {
+	if err != nil && !errors.Is(err, io.EOF) {
 		w.err = err
 	}
 	return n, err

@@ -1,6 +1,7 @@
 package console
 
 import (
+	"crypto/rand"
 	"flag"
 	"fmt"
 	"os"
@@ -54,20 +55,21 @@ func (b *tab) check(name, selector, text string) {
 	b.see(selector, text)
 	assert.Empty(b.t, eval[[]string](b, `all("a, button, input:not([hidden]), select")
 		.filter((e) => !(e.textContent.trim() || e.ariaLabel || e.title || e.labels?.length)).map((e) => e.outerHTML)`), name)
-	b.save(name+"-light", "light")
-	b.save(name+"-dark", "dark")
+	if *screenshots != "" {
+		b.do(chromedp.EmulateViewport(1360, 800))
+		b.save(name+"-light", "light")
+		b.save(name+"-dark", "dark")
+	}
 	b.do(chromedp.EmulateViewport(400, 800))
 	assert.True(b.t, eval[bool](b, `all("html, main").every((e) => e.scrollWidth <= e.clientWidth)`), "%s scrolls sideways on a phone", name)
-	b.save(name+"-phone", "light")
-	b.do(chromedp.EmulateViewport(1360, 800))
+	if *screenshots != "" {
+		b.save(name+"-phone", "light")
+	}
 }
 
 func (b *tab) save(name, theme string) {
 	b.t.Helper()
-	if *screenshots == "" {
-		return
-	}
-	eval[string](b, "document.documentElement.dataset.theme = %s", theme)
+	eval[float64](b, "document.documentElement.dataset.theme = %s, new Promise(requestAnimationFrame)", theme)
 	png, err := chromedp.Run(b.ctx, chromedp.CaptureScreenshot())
 	require.NoError(b.t, err)
 	require.NoError(b.t, os.MkdirAll(*screenshots, 0o755))
@@ -76,10 +78,11 @@ func (b *tab) save(name, theme string) {
 
 func TestBrowserEveryPageHasNamedControlsAndFitsAPhone(t *testing.T) {
 	needBrowser(t)
-	s := startSite(t, Config{Token: "secret"}, blobtest.WithServer(server.Config{Retention: 30 * time.Minute, LocalQuota: 64 << 20}))
+	token := rand.Text()
+	s := startSite(t, Config{Token: token}, blobtest.WithServer(server.Config{Retention: 30 * time.Minute, LocalQuota: 64 << 20}))
 	b := openTab(t, s.server.URL)
 	b.check("sign-in", "h1", "Sign in")
-	b.press("secret\r")
+	b.press(token + "\r")
 	b.check("empty", ".empty", "No workers")
 
 	s.worker("render-1", "app.log", sampleLog(240), "old/app.log.1", sampleLog(20))

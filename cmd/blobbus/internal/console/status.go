@@ -10,9 +10,6 @@ import (
 	"github.com/blobbus/blobbus/objectstore"
 )
 
-// stallTimeout is how long a client may leave a sample unread.
-const stallTimeout = time.Minute
-
 func (s *storeRoutes) status(w http.ResponseWriter, r *http.Request) error {
 	status, err := s.blobs.Status(r.Context())
 	if err != nil {

@@ -110,7 +110,7 @@ func TestBrowserOpensReadsFollowsAndSearchesALog(t *testing.T) {
 	b.inSight("INFO line 7.")
 	b.see(".viewer > .log .selected mark", "line 7.")
 
-	// The address now says all of this, to another browser too.
+	// The address now says all of this, to another tab too.
 	other := openTab(t, eval[string](b, "location.href"))
 	other.inSight("INFO line 7.")
 	other.see(".viewer > .log .selected", "INFO line 7.")
@@ -209,6 +209,19 @@ func TestBrowserShowsLevelsFieldsAndStackTraces(t *testing.T) {
 	b.press("jjx")
 	b.see(".selected", "3 more lines")
 	assert.Len(t, b.texts(logLines), 1+len(crash))
+}
+
+func TestBrowserFilterOffersASearchRatherThanReadingEverything(t *testing.T) {
+	needBrowser(t)
+	s := startSite(t, Config{})
+	early := []string{"ERROR first", `{"level":"error","msg":"second"}`}
+	s.worker("w", "app.log", fileOf(early...)+strings.Repeat("INFO no error\n", 10_000))
+	b := openTab(t, s.server.URL+"/#/workers/w/logs/app.log?hide=info")
+
+	b.see(".edge", "9,000 loaded lines hidden")
+	b.click(".edge button", "Search the whole file")
+	b.see(".matches", "2 matches")
+	assert.Equal(t, early, b.texts(matchLines))
 }
 
 func TestBrowserFollowsBehindAProxyThroughBreaksAndRotation(t *testing.T) {

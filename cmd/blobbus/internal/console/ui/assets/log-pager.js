@@ -13,7 +13,7 @@ import { empty, failure, loading, messageOf, toast } from "./widgets.js";
 
 const pageLines = 300;
 /** Under a filter most lines are hidden, so pages are larger. */
-const filteredPageLines = 3000;
+const filteredPageLines = 1000;
 /** How many pages load in a row unasked, so that a filter never reads gigabytes. */
 const maxRun = 8;
 /** The most of one line that "show more" fetches. */

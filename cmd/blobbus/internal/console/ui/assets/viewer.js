@@ -142,7 +142,9 @@ export function viewerPage({ args: [worker, file], query, signal }) {
   pager.filterAdvice = () => {
     const words = Object.entries(levelWords).filter(([level]) => !view.hidden.has(/** @type {Level} */ (level))).map(([, w]) => w);
     const onclick = () => {
-      matches.box.input.value = `\\b(${words.join("|")})\\b`;
+      // In lower case they are ordinary words, unless a field's name comes first.
+      const any = words.join("|");
+      matches.box.input.value = `(?-i:\\b(${any})\\b)|(?i:(level|lvl|severity)\\W+(${any})\\b)`;
       matches.box.regex.ariaPressed = "true";
       matches.run();
     };
