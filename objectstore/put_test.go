@@ -19,6 +19,7 @@ import (
 	"golang.org/x/sync/errgroup"
 
 	"github.com/blobbus/blobbus/objectstore"
+	"github.com/blobbus/blobbus/objectstore/blobtest"
 	"github.com/blobbus/blobbus/objectstore/server"
 )
 
@@ -143,7 +144,12 @@ func TestFailedPutLeavesNothing(t *testing.T) {
 func TestStalledUploadIsSweptAndItsCommitFails(t *testing.T) {
 	t.Parallel()
 	in := start(t, server.Config{UploadTimeout: 100 * time.Millisecond})
-	bucket := streamOf(t, in, "OBJ_blobbus_artifacts_0")
+	requireSweptUploadFails(t, in, objectstore.Artifact, "blobbus_artifacts_0")
+	requireSweptUploadFails(t, in, objectstore.Message, "blobbus_messages_0")
+}
+
+func requireSweptUploadFails(t *testing.T, in *blobtest.Installation, kind objectstore.Kind, name string) {
+	bucket := streamOf(t, in, "OBJ_"+name)
 	_, err := in.Blobs.Put(t.Context(), "job", midway(random(1, 1<<20), func() error {
 		eventually(t, func(c *assert.CollectT) {
 			info, err := bucket.Info(t.Context())
@@ -151,7 +157,7 @@ func TestStalledUploadIsSweptAndItsCommitFails(t *testing.T) {
 			require.Greater(c, info.State.FirstSeq, uint64(1))
 		})
 		return nil
-	}))
+	}), objectstore.WithKind(kind))
 	require.ErrorIs(t, err, objectstore.ErrExpired)
 	in.WaitEmpty()
 }

@@ -5,6 +5,7 @@ import (
 	"context"
 	"crypto/sha256"
 	"errors"
+	"sync"
 
 	"github.com/blobbus/blobbus/bus"
 	"github.com/blobbus/blobbus/objectstore/internal/chunk"
@@ -94,7 +95,7 @@ func (s *Server) tryExisting(ctx context.Context, req wire.Commit) (*ledger.Reco
 	}
 	switch {
 	case old != nil && req.Location != nil && old.Born == req.Location.Upload:
-		return s.finishCommit(ctx, old, true)
+		return s.finishCommit(ctx, old, true, func() error { return s.requireWhole(ctx, *old.Local, old.Size) })
 	case old.Live():
 		return s.join(ctx, old, req)
 	case req.Location == nil:
@@ -108,13 +109,12 @@ func (s *Server) tryExisting(ctx context.Context, req wire.Commit) (*ledger.Reco
 // create writes the record of a new blob, with its first hold.
 func (s *Server) create(ctx context.Context, req wire.Commit) (*ledger.Record, error) {
 	key, loc := req.Key(), req.Location
-	// The sweep purges an upload whole, so if the count is right now and the
-	// last chunk is there when the meta message is written, all of them are.
-	switch whole, err := s.whole(ctx, *loc, req.Size); {
-	case err != nil:
-		return nil, err
-	case !whole:
-		return nil, chunk.Expired(loc.Upload)
+	counted := s.count(ctx, *loc, req.Size)
+	defer counted() //nolint:errcheck // This only waits for its goroutine.
+	// Others may find an artifact's record and build on it, so its count comes
+	// first. A message's runs beside the writes.
+	if req.Kind == wire.Artifact && counted() != nil {
+		return nil, counted()
 	}
 	durable := req.Durable || req.Kind == wire.Artifact
 	release, err := s.admit(ctx, s.needOf(req, durable))
@@ -142,17 +142,41 @@ func (s *Server) create(ctx context.Context, req wire.Commit) (*ledger.Record, e
 		return nil, err
 	}
 	s.bytesPut.Add(req.Size)
-	return s.finishCommit(ctx, r, false)
+	return s.finishCommit(ctx, r, false, counted)
+}
+
+// count begins to check that an upload has all its chunks, and returns the
+// function that waits for the verdict. The sweep purges an upload whole, so if
+// the count is right at any time, and the last chunk is there when the meta
+// message is written, all of them are.
+func (s *Server) count(ctx context.Context, loc wire.Location, size int64) (verdict func() error) {
+	if loc.Chunks(size) == 1 {
+		return func() error { return nil }
+	}
+	done := make(chan error, 1)
+	go func() { done <- s.requireWhole(ctx, loc, size) }()
+	return sync.OnceValue(func() error { return <-done })
+}
+
+func (s *Server) requireWhole(ctx context.Context, loc wire.Location, size int64) error {
+	whole, err := s.whole(ctx, loc, size)
+	if err == nil && !whole {
+		return chunk.Expired(loc.Upload)
+	}
+	return err
 }
 
 // finishCommit does what follows the record. A repeat of the commit comes here
 // too, and completes whatever is missing.
-func (s *Server) finishCommit(ctx context.Context, r *ledger.Record, repeat bool) (*ledger.Record, error) {
+func (s *Server) finishCommit(ctx context.Context, r *ledger.Record, repeat bool, counted func() error) (*ledger.Record, error) {
 	if !r.Live() {
 		return nil, bus.Errorf(wire.ErrNotFound, "blob %s was deleted as soon as it was stored", r.Key)
 	}
 	if !r.Verified {
 		err := s.seal(ctx, r, *r.Local, repeat)
+		if err == nil {
+			err = counted()
+		}
 		if errors.Is(err, wire.ErrExpired) {
 			// If others rely on the record, the check marks it as lost instead.
 			if left, _ := s.updateNow(ctx, r.Key, ledger.IfLive(func(now *ledger.Record) *ledger.Record { return now.Disown(r.Born) })); left.Live() {

@@ -4,7 +4,6 @@ import (
 	"context"
 	"errors"
 
-	"github.com/blobbus/blobbus/objectstore/internal/chunk"
 	"github.com/blobbus/blobbus/objectstore/internal/ledger"
 	"github.com/blobbus/blobbus/objectstore/internal/wire"
 )
@@ -75,11 +74,8 @@ func (s *Server) inspect(ctx context.Context, r *ledger.Record) (present, broken
 // wrong one must not displace a copy that is only out of reach.
 func (s *Server) replace(ctx context.Context, old *ledger.Record, req wire.Commit) error {
 	loc := *req.Location
-	switch whole, err := s.whole(ctx, loc, req.Size); {
-	case err != nil:
+	if err := s.requireWhole(ctx, loc, req.Size); err != nil {
 		return err
-	case !whole:
-		return chunk.Expired(loc.Upload)
 	}
 	truth := old.With(func(r *ledger.Record) { r.Size, r.Head = req.Size, req.Head })
 	if err := s.verify(ctx, truth, loc, nil); err != nil || old.Local.Upload == loc.Upload {

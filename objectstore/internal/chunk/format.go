@@ -24,7 +24,7 @@ const Header = "Blobbus-Chunk"
 const (
 	formatVersion = "1"
 	plainCodec    = "plain"
-	bestSize      = 512 << 10
+	bestSize      = 704 << 10
 )
 
 var castagnoli = crc32.MakeTable(crc32.Castagnoli)

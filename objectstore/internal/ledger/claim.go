@@ -3,12 +3,13 @@ package ledger
 import (
 	"context"
 	"errors"
+	"time"
 
 	"github.com/blobbus/blobbus/objectstore/internal/jsapi"
 )
 
 // A claim settles the race between a commit and the removal of its upload as
-// an orphan, at the price of one read for the commit:
+// an orphan, at no cost to a commit that meets none:
 //
 //	remover: write the claim, look for a record, doom the claim, purge, erase the claim
 //	commit:  write the record, look for a claim, write the meta message
@@ -34,6 +35,9 @@ const (
 // reports false if the upload is being removed.
 func (l *Ledger) Keep(ctx context.Context, upload string) (kept bool, err error) {
 	name := claimTable + upload
+	if l.unclaimed(ctx, upload) {
+		return true, nil
+	}
 	err = retry(ctx, func() error {
 		c, revision, err := read[claim](ctx, l, name)
 		if kept = c == nil || c.State != claimDoomed; err != nil || c == nil || c.State != claimOpen {
@@ -43,6 +47,22 @@ func (l *Ledger) Keep(ctx context.Context, upload string) (kept bool, err error)
 		return err
 	})
 	return kept, err
+}
+
+// unclaimed spares Keep its read. Once the mirror has reached the write that
+// named the upload, it has every claim that came before, and the remover of a
+// later one will see the record.
+func (m *Mirror) unclaimed(ctx context.Context, upload string) bool {
+	owner := m.Owner(upload)
+	if owner.Record == nil {
+		return false
+	}
+	ctx, cancel := context.WithTimeout(ctx, 2*time.Millisecond)
+	defer cancel()
+	_ = m.reach(ctx, owner.Revision) // The view below checks for itself.
+	return view(m, func(x *index) bool {
+		return m.cursor >= max(owner.Revision, m.whole) && x.revisions[claimTable+upload] == 0
+	})
 }
 
 // RemoveOrphan calls purge unless a record names the upload or comes to name
