@@ -99,6 +99,18 @@ func (c *Client) caller() wire.Caller {
 	return wire.Caller{ID: c.id, Seq: c.calls.Add(1), Seen: c.seen.Load()}
 }
 
+// catchUp reports whether a BlobServer took a call for a late repeat, and then
+// makes its caller fit to send again.
+func (c *Client) catchUp(caller *wire.Caller, err error) bool {
+	revision, behind := wire.IsBehind(err)
+	if behind {
+		if caller.Seen = revision; revision > c.seen.Load() {
+			c.seen.Store(revision)
+		}
+	}
+	return behind
+}
+
 // checkDomain refuses to look for the buckets in the wrong JetStream domain,
 // where they would only seem to be down. It asks once, and only if the buckets
 // are in a domain and the client names none.

@@ -22,8 +22,12 @@ func (c *Client) Hold(ctx context.Context, key Key, name string, opts ...HoldOpt
 	if err := o.spec.Check(); err != nil {
 		return Info{}, err
 	}
-	placed, err := poll[wire.Placed](ctx, c, wire.OpHold, wire.SetHold{Key: key, Hold: o.spec, Durable: o.durable, Caller: c.caller()})
-	return placed.Info, err
+	req := wire.SetHold{Key: key, Hold: o.spec, Durable: o.durable, Caller: c.caller()}
+	for {
+		if placed, err := poll[wire.Placed](ctx, c, wire.OpHold, req); !c.catchUp(&req.Caller, err) {
+			return placed.Info, err
+		}
+	}
 }
 
 // Renew makes a hold last ttl from now. It fails with ErrNotFound if the hold
@@ -32,7 +36,7 @@ func (c *Client) Renew(ctx context.Context, key Key, name string, ttl time.Durat
 	if err := wire.CheckHold(name); err != nil {
 		return err
 	}
-	return c.tell(ctx, wire.OpRenew, wire.ChangeHold{Key: key, Hold: name, TTL: ttl, Caller: c.caller()})
+	return c.changeHold(ctx, wire.OpRenew, wire.ChangeHold{Key: key, Hold: name, TTL: ttl, Caller: c.caller()})
 }
 
 // Release drops a hold. One that has gone already, with or without its blob, is
@@ -41,7 +45,15 @@ func (c *Client) Release(ctx context.Context, key Key, name string) error {
 	if err := wire.CheckHold(name); err != nil {
 		return err
 	}
-	return c.tell(ctx, wire.OpRelease, wire.ChangeHold{Key: key, Hold: name, Caller: c.caller()})
+	return c.changeHold(ctx, wire.OpRelease, wire.ChangeHold{Key: key, Hold: name, Caller: c.caller()})
+}
+
+func (c *Client) changeHold(ctx context.Context, op string, req wire.ChangeHold) error {
+	for {
+		if err := c.tell(ctx, op, req); !c.catchUp(&req.Caller, err) {
+			return err
+		}
+	}
 }
 
 // Ack says that a receiver is done with a blob. Each receiver counts once,

@@ -234,6 +234,7 @@ func (p *put) sendCommit(ctx context.Context, commit wire.Commit) (Info, error) 
 	for {
 		placed, err := poll[wire.Placed](ctx, p.Client, wire.OpCommit, commit)
 		switch {
+		case p.catchUp(&commit.Caller, err):
 		case errors.Is(err, ErrNoServer) && noServer.Again(ctx):
 		case errors.Is(err, wire.ErrBucketDown) && !p.src.repeatable() && noBucket.Again(ctx):
 		default:

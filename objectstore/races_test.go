@@ -246,13 +246,50 @@ func TestLateRepeatOfACallUndoesNothing(t *testing.T) {
 	require.NoError(t, r.call(wire.OpFinish, finish))
 	require.Equal(t, 1, stat(t, in, key).RefCount)
 
-	hold := wire.SetHold{Key: key, Hold: wire.HoldSpec{Name: "h"}, Caller: wire.Caller{ID: 1, Seq: 1}}
+	seen, err := r.ledger.Sync(ctx)
+	require.NoError(t, err)
+	hold := wire.SetHold{Key: key, Hold: wire.HoldSpec{Name: "h"}, Caller: wire.Caller{ID: 1, Seq: 1, Seen: seen}}
 	release := wire.ChangeHold{Key: key, Hold: "h", Caller: wire.Caller{ID: 1, Seq: 2}}
 	require.NoError(t, errors.Join(r.call(wire.OpHold, hold), r.call(wire.OpRelease, release), r.call(wire.OpHold, hold)))
 	require.Equal(t, 1, stat(t, in, key).RefCount)
 	_, err = in.Blobs.Hold(ctx, key, "h")
 	require.NoError(t, errors.Join(err, r.call(wire.OpRelease, release)))
 	require.Equal(t, 2, stat(t, in, key).RefCount)
+}
+
+func TestLateRepeatUndoesNothingOnceItsMarkIsForgotten(t *testing.T) {
+	t.Parallel()
+	in := startQuiet(t, server.Config{})
+	r, ctx, data := newRival(t, in), t.Context(), []byte("data")
+	key := put(t, in, data).Key
+	for how, forget := range map[string]func(){
+		"the blob is deleted and put again": func() {
+			require.NoError(t, in.Blobs.Delete(ctx, key))
+			put(t, in, data)
+		},
+		"other holds come and go": func() {
+			for i := range 20 {
+				name := string(rune('a' + i))
+				_, err := in.Blobs.Hold(ctx, key, name)
+				require.NoError(t, errors.Join(err, in.Blobs.Release(ctx, key, name)))
+			}
+		},
+	} {
+		seen, err := r.ledger.Sync(ctx)
+		require.NoError(t, err)
+		hold := wire.SetHold{Key: key, Hold: wire.HoldSpec{Name: how}, Caller: wire.Caller{ID: 1, Seq: 1, Seen: seen}}
+		release := wire.ChangeHold{Key: key, Hold: how, Caller: wire.Caller{ID: 1, Seq: 2, Seen: seen}}
+		require.NoError(t, errors.Join(r.call(wire.OpHold, hold), r.call(wire.OpRelease, release)))
+		forget()
+		require.Error(t, r.call(wire.OpHold, hold), how)
+		require.Equal(t, 1, stat(t, in, key).RefCount, how)
+
+		_, err = in.Blobs.Hold(ctx, key, how)
+		require.NoError(t, err)
+		require.Error(t, r.call(wire.OpRelease, release), how)
+		require.Equal(t, 2, stat(t, in, key).RefCount, how)
+		require.NoError(t, in.Blobs.Release(ctx, key, how))
+	}
 }
 
 func TestShortReadFromAReplicaIsCheckedAtTheLeader(t *testing.T) {

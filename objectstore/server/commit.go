@@ -127,7 +127,10 @@ func (s *Server) create(ctx context.Context, req wire.Commit) (*ledger.Record, e
 		Born: loc.Upload, PutAt: revision, Local: loc, Durable: durable,
 		Holds: []ledger.Hold{ledger.NewHold(req.Hold, now, revision)},
 	}
-	fresh, _ = fresh.Order(req.Caller, req.Hold.Name)
+	fresh, _, _ = fresh.Order(req.Caller, req.Hold.Name, revision)
+	if req.Kind == wire.Artifact { // No other key is ever used twice.
+		fresh.Floor = revision + 1
+	}
 	if fresh.AwaitsCopy(s.policy.HasHA) {
 		fresh.Copier = s.id
 	}

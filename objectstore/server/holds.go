@@ -36,9 +36,9 @@ func (s *Server) hold(ctx context.Context, req wire.SetHold) (wire.Placed, error
 	}
 	hold := ledger.NewHold(req.Hold, s.ledger.Now(), s.revisionFor(ctx, req.Caller))
 	r, err := s.update(ctx, req.Key, ledger.MustLive(req.Key, func(r *ledger.Record) (*ledger.Record, error) {
-		next, fresh := r.Order(req.Caller, hold.Name)
+		next, fresh, err := r.Order(req.Caller, hold.Name, hold.At)
 		if !fresh {
-			return r, nil
+			return r, err
 		}
 		return next.With(func(r *ledger.Record) {
 			if r.Shared = true; req.Durable && !r.Durable {
@@ -56,22 +56,29 @@ func (s *Server) renew(ctx context.Context, req wire.ChangeHold) (wire.None, err
 	if err := wire.CheckTTL(req.TTL); err != nil {
 		return wire.None{}, err
 	}
+	revision := s.revisionFor(ctx, req.Caller)
 	_, err := s.update(ctx, req.Key, ledger.MustLive(req.Key, func(r *ledger.Record) (*ledger.Record, error) {
-		if next, fresh := r.Order(req.Caller, req.Hold); fresh {
-			return next.Renew(req.Hold, req.TTL, s.ledger.Now())
+		next, fresh, err := r.Order(req.Caller, req.Hold, revision)
+		if !fresh {
+			return r, err
 		}
-		return r, nil
+		return next.Renew(req.Hold, req.TTL, s.ledger.Now())
 	}))
 	return wire.None{}, err
 }
 
 func (s *Server) release(ctx context.Context, req wire.ChangeHold) (wire.None, error) {
-	_, err := s.update(ctx, req.Key, ledger.IfLive(func(r *ledger.Record) *ledger.Record {
-		if next, fresh := r.Order(req.Caller, req.Hold); fresh {
-			return next.Release(req.Hold, s.ledger.Now())
+	revision := s.revisionFor(ctx, req.Caller)
+	_, err := s.update(ctx, req.Key, func(r *ledger.Record) (*ledger.Record, error) {
+		if !r.Live() {
+			return r, nil
 		}
-		return r
-	}))
+		next, fresh, err := r.Order(req.Caller, req.Hold, revision)
+		if !fresh {
+			return r, err
+		}
+		return next.Release(req.Hold, s.ledger.Now()), nil
+	})
 	return wire.None{}, err
 }
 

@@ -12,6 +12,10 @@ import (
 // trusted only if a BlobServer has verified it and it is still there. If it is
 // not, the new upload takes its place, and the holds stay.
 func (s *Server) join(ctx context.Context, old *ledger.Record, req wire.Commit) (*ledger.Record, error) {
+	// A call that will be refused is refused before it costs anything.
+	if _, _, err := old.Order(req.Caller, req.Hold.Name, s.ledger.Revision()); err != nil {
+		return nil, err
+	}
 	present, broken := s.inspect(ctx, old)
 	if !old.Lost && present && (broken || !old.Verified) {
 		if err := s.launchMend(old, broken).poll(ctx); errors.Is(err, errPending) {
@@ -43,10 +47,11 @@ func (s *Server) join(ctx context.Context, old *ledger.Record, req wire.Commit) 
 		if !r.Live() || r.Lost || !r.Verified {
 			return nil, errRaced
 		}
-		if next, fresh := r.Order(req.Caller, hold.Name); fresh {
-			return next.Join(hold)
+		next, fresh, err := r.Order(req.Caller, hold.Name, hold.At)
+		if !fresh {
+			return r, err
 		}
-		return r, nil
+		return next.Join(hold)
 	})
 	if err != nil {
 		return nil, err

@@ -53,6 +53,9 @@ type Record struct {
 	Holds []Hold `msgpack:"holds,omitempty"`
 	Idle  Time   `msgpack:"idle,omitempty"` // with no holds: when the retention began
 	Marks []Mark `msgpack:"marks,omitempty"`
+	// Floor is the revision up to which marks may be missing: they went with an
+	// earlier record of this key, or made room for newer ones.
+	Floor uint64 `msgpack:"floor,omitempty"`
 }
 
 // A Hold is a named claim on a blob.
@@ -78,6 +81,7 @@ type Hold struct {
 type Mark struct {
 	Who uint64 `msgpack:"who"`
 	Seq uint64 `msgpack:"seq"`
+	At  uint64 `msgpack:"at,omitempty"` // the ledger's revision before it was made
 }
 
 // Live reports whether r, which may be nil, is a blob that exists.

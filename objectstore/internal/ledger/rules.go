@@ -34,19 +34,26 @@ func NewHold(spec wire.HoldSpec, now Time, revision uint64) Hold {
 	return h
 }
 
-// Order notes a client's call about a hold. It reports false for a call that
-// was applied already, or that a later one has overtaken.
-func (r *Record) Order(c wire.Caller, hold string) (next *Record, fresh bool) {
+// Order notes a client's call about a hold, at a revision of the ledger. It
+// reports false for a call that was applied already, or that a later one has
+// overtaken. A call from before the floor may be either, so it is refused: a
+// caller who still wants it asks again, and nobody waits for a late repeat.
+func (r *Record) Order(c wire.Caller, hold string, revision uint64) (next *Record, fresh bool, err error) {
 	if c.ID == 0 {
-		return r, true
+		return r, true, nil
 	}
-	who := c.ID ^ hash(hold)
-	if slices.ContainsFunc(r.Marks, func(m Mark) bool { return m.Who == who && m.Seq >= c.Seq }) {
-		return r, false
+	who, marks, floor := c.ID^hash(hold), slices.Clone(r.Marks), r.Floor
+	switch i := slices.IndexFunc(marks, func(m Mark) bool { return m.Who == who }); {
+	case i >= 0 && marks[i].Seq >= c.Seq:
+		return r, false, nil
+	case i >= 0:
+		marks = slices.Delete(marks, i, i+1)
+	case c.Seen < floor:
+		return r, false, wire.Behind(max(floor, revision))
+	case len(marks) >= maxMarks:
+		marks, floor = marks[1:], max(floor, marks[0].At+1)
 	}
-	marks := slices.DeleteFunc(slices.Clone(r.Marks), func(m Mark) bool { return m.Who == who })
-	marks = append(marks[max(0, len(marks)+1-maxMarks):], Mark{who, c.Seq})
-	return r.With(func(r *Record) { r.Marks = marks }), true
+	return r.With(func(r *Record) { r.Marks, r.Floor = append(marks, Mark{who, c.Seq, revision}), floor }), true, nil
 }
 
 // SetHold adds a hold or replaces the one of its name, and ends the retention.

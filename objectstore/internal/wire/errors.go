@@ -2,7 +2,12 @@
 // names, limits, errors and messages.
 package wire
 
-import "github.com/blobbus/blobbus/bus"
+import (
+	"errors"
+	"fmt"
+
+	"github.com/blobbus/blobbus/bus"
+)
 
 // The errors that package objectstore documents.
 var (
@@ -21,6 +26,22 @@ var (
 // ErrBucketDown tells a writer that repeating the call will not help, but
 // uploading to another bucket may. Users see it as ErrUnavailable.
 var ErrBucketDown = &bus.Error{Code: "bucket_down", Message: "the bucket does not answer"}
+
+var errBehind = &bus.Error{Code: "behind", Message: "the call may be a late repeat"}
+
+const behindFormat = "the call may be a late repeat: send it again with seen %d"
+
+// Behind refuses a call whose Caller has seen too old a revision.
+func Behind(revision uint64) error { return bus.Errorf(errBehind, behindFormat, revision) }
+
+// IsBehind returns the revision that an error from Behind names.
+func IsBehind(err error) (revision uint64, ok bool) {
+	if !errors.Is(err, errBehind) {
+		return 0, false
+	}
+	_, err = fmt.Sscanf(err.Error(), behindFormat, &revision)
+	return revision, err == nil
+}
 
 // ErrDurableLog refuses an HA copy of a log.
 var ErrDurableLog = Invalid("a log is never copied to the HA tier: store it as an artifact to make it durable")
