@@ -33,6 +33,12 @@ type Config struct {
 	MaxPayload int    // the largest message in bytes; 1 MiB if zero
 	SyncAlways bool   // sync every write to disk before acknowledging it
 
+	// HeapFloor makes the garbage collector act as if this many more bytes were
+	// live, which lets the whole process use that much more memory. A server
+	// with a small heap otherwise collects after every few chunks, returns the
+	// pages and faults them in again. 64 MiB is enough to stop that.
+	HeapFloor int
+
 	// If any of these is set, a client must pass one of them.
 	User, Password string
 	Token          string

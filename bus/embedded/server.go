@@ -24,6 +24,7 @@ type Server struct {
 	login   nats.Option  // for Connect, if Config asks for authentication
 	lock    *flock.Flock // on the data folder
 	tempDir string
+	floor   []byte // never touched, so never resident
 }
 
 // Start returns once the server accepts clients. In a cluster, JetStream
@@ -41,6 +42,7 @@ func (s *Server) start(cfg Config) error {
 	if err != nil {
 		return err
 	}
+	s.floor = make([]byte, max(0, cfg.HeapFloor))
 	if s.login, err = cfg.secure(opts); err != nil {
 		return err
 	}

@@ -156,6 +156,9 @@ func (p *natsPart) start() (err error) {
 		return nil
 	}
 
+	if os.Getenv("GOGC") == "" && os.Getenv("GOMEMLIMIT") == "" { // Whoever sets these has decided already.
+		p.flags.config.HeapFloor = 64 << 20
+	}
 	switch p.server, err = embedded.Start(p.flags.config); {
 	case errors.Is(err, embedded.ErrExposed):
 		return usagef("%w: set --token or another login for clients and --cluster-token for nodes, or --no-auth to go without", err)

@@ -75,11 +75,14 @@ func (c contest) run(ctx context.Context) ([]row, error) {
 		}
 	}
 
-	// Round 0 warms up, and is the one in which the client's memory is taken.
 	for round := range c.rounds + 1 {
 		for turn := range runners {
-			if r := runners[(round+turn)%len(runners)]; r != nil && r.failed == nil {
-				r.failed = r.round(round == 0)
+			switch r := runners[(round+turn)%len(runners)]; {
+			case r == nil || r.failed != nil:
+			case round == 0:
+				r.failed = r.warmUp()
+			default:
+				r.failed = r.round(false)
 			}
 		}
 		if err := runners[0].failed; err != nil || ctx.Err() != nil {
@@ -100,12 +103,24 @@ func (c contest) run(ctx context.Context) ([]row, error) {
 	return rows, nil
 }
 
-func (r *runner) round(warmUp bool) error {
+// warmUp takes the client's memory in a first round, and goes on for a moment,
+// until the processes' heaps have their size.
+func (r *runner) warmUp() error {
+	start := time.Now()
+	err := r.round(true)
+	for err == nil && time.Since(start) < 500*time.Millisecond {
+		err = r.round(false)
+	}
+	r.times, r.cpu = nil, 0
+	return err
+}
+
+func (r *runner) round(first bool) error {
 	if err := maybe(r.prepare); err != nil {
 		return err
 	}
 	var resident int64
-	if warmUp {
+	if first {
 		runtime.GC()
 		debug.FreeOSMemory()
 		proc.ResetPeakRSS(os.Getpid())
@@ -121,7 +136,7 @@ func (r *runner) round(warmUp bool) error {
 	if err != nil {
 		return err
 	}
-	if warmUp {
+	if first {
 		r.memory = proc.PeakRSS(os.Getpid()) - resident
 	} else {
 		r.times = append(r.times, took/time.Duration(operations))

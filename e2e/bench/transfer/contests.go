@@ -36,9 +36,13 @@ func headline(s settings) []contest {
 
 	var all []contest
 	for _, size := range []int{2 * miB, medium} {
-		body := randomBytes(size)
-		all = append(all, contest{work: "request, " + sizeName(size), rounds: 41, ours: once(offload(false), body), peers: append(claimPeer(2, body),
-			peer{"claim check in memory", 0, once(claimCheck(inMemory), body)}, peer{"relay, no storage", 0, once(relay, body)})})
+		// Requests come in short runs, so that one's clean-up weighs on the next.
+		run := func(maker transportMaker) entrant { return repeated(maker, randomBytes(size), max(2, 16*miB/size)) }
+		all = append(all,
+			contest{work: "request, " + sizeName(size), rounds: 21, ours: run(offload(false)), peers: []peer{
+				{"claim check", 2, run(claimCheck(onDisk))}, {"claim check in memory", 0, run(claimCheck(inMemory))}, {"relay, no storage", 0, run(relay)}}},
+			contest{work: "request, " + sizeName(size) + ", untuned NATS", site: site{untuned: true}, rounds: 15, ours: run(offload(false)), peers: []peer{
+				{"claim check", 0, run(claimCheck(onDisk))}}})
 	}
 	all = append(all,
 		contest{work: "requests of 2 MiB, 16 callers, sustained", rounds: 6, ours: sustained(offload(false), 2*miB, 16, sustain), peers: []peer{

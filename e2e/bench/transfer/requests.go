@@ -190,12 +190,21 @@ func repeated(maker transportMaker, source payload, times int) entrant {
 			return trial{}, err
 		}
 		t, err := maker(ctx, in, 1)
-		var want []byte
+		bodies, wants := make([][]byte, times), make([][]byte, times)
+		for i := range bodies {
+			bodies[i] = bytes.Clone(body)
+		}
 		return trial{
-			prepare: func() error { vary(body); want = receipt(body); return nil },
+			prepare: func() error {
+				for i, body := range bodies {
+					vary(body)
+					wants[i] = receipt(body)
+				}
+				return nil
+			},
 			work: func() (_ int, err error) {
 				for i := 0; i < times && err == nil; i++ {
-					err = t.checked(body, want)
+					err = t.checked(bodies[i], wants[i])
 				}
 				return times, err
 			},

@@ -24,6 +24,7 @@ type site struct {
 	nodes   int  // 1 if zero
 	ha      bool // three copies for the stock store, the HA tier for Blobbus
 	limited bool // each client is behind a limited link
+	untuned bool // nats-server has Go's default collector, not the heap floor that serve gives it
 }
 
 // An installation is the processes of one entrant.
@@ -52,6 +53,9 @@ func (s site) start() (in *installation, err error) {
 	}
 	for i := range max(1, s.nodes) {
 		cfg := embedded.Config{Name: fmt.Sprint("node-", i), Routes: routes}
+		if !s.untuned {
+			cfg.HeapFloor = 64 * miB
+		}
 		if cfg.Dir = filepath.Join(dir, cfg.Name); routes != nil {
 			cfg.ClusterListen = routes[i]
 		}

@@ -6,6 +6,7 @@ import (
 	"errors"
 	"io"
 	"os"
+	"time"
 
 	"github.com/nats-io/nats.go/jetstream"
 	"github.com/nats-io/nuid"
@@ -147,9 +148,21 @@ func put(maker storeMaker, size int) entrant {
 		return trial{
 			prepare: func() error { vary(b.block); return nil },
 			work:    func() (_ int, err error) { o, err = s(b.reader()); return 1, err },
-			check:   func() error { return errors.Join(b.compare(o, 0, b.size), o.remove()) },
+			check: func() error {
+				// The stock client may ask a replica that has not heard of the put.
+				return errors.Join(unlessStale(func() error { return b.compare(o, 0, b.size) }), unlessStale(o.remove))
+			},
 		}, nil
 	})
+}
+
+func unlessStale(step func() error) error {
+	err := step()
+	for try := 0; try < 100 && errors.Is(err, jetstream.ErrObjectNotFound); try++ {
+		time.Sleep(10 * time.Millisecond)
+		err = step()
+	}
+	return err
 }
 
 // get reads a blob that was put just before, as a receiver does.
