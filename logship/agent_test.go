@@ -10,6 +10,7 @@ import (
 	"testing"
 	"time"
 
+	"github.com/nats-io/nats.go"
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
@@ -252,4 +253,15 @@ func TestLastWordsComeFromTheNewestLogsAndOneRotationOfEach(t *testing.T) {
 		names = append(names, file.Name)
 	}
 	require.ElementsMatch(t, []string{"main.log", "app.log", "app.log.1", "gc.log", "a", "b", "c", "d"}, names)
+}
+
+func TestWorkerThatDiesWithAnAskInHandIsGoneNotSilent(t *testing.T) {
+	s := newSite(t)
+	w := s.start(Config{Name: "w"})
+	w.stop()
+	_, err := w.conn.Subscribe(askSubject(s.bus, "w"), func(*nats.Msg) { w.conn.Close() })
+	require.NoError(t, err)
+	require.NoError(t, w.conn.Flush())
+	_, err = s.Files(t.Context(), "w")
+	require.ErrorIs(t, err, ErrGone)
 }

@@ -99,29 +99,28 @@ func (t *conversation) advance() error {
 	}
 }
 
-// ask repeats itself only after the viewer's connection broke. The answer may
-// have been lost then, and the worker may need a moment to rejoin.
+// ask repeats itself once its answer is overdue: a worker that died with the ask
+// in hand then shows as gone, rather than as silent after the whole timeout. If
+// the viewer's connection broke, the worker is also given time to rejoin.
 func (t *conversation) ask() (answer, error) {
 	c, nc := t.client, t.client.bus.Conn()
-	var giveUp time.Time
-	for {
-		ctx, cancel := context.WithTimeout(t.ctx, c.timeout)
+	giveUp := time.Now().Add(c.timeout)
+	for deadline := time.Now().Add(2 * t.next.hold()); ; deadline = giveUp {
+		ctx, cancel := context.WithDeadline(t.ctx, deadline)
 		reply, err := bus.Call[answer](ctx, c.bus, askSubject(c.bus, t.address), t.next)
 		cancel()
 		nobody, late := errors.Is(err, bus.ErrNoResponders), errors.Is(err, bus.ErrTimeout)
-		reconnects := nc.Stats().Reconnects
-		if giveUp.IsZero() {
-			giveUp = time.Now().Add(c.timeout)
-		}
+		reconnects, timeLeft := nc.Stats().Reconnects, time.Until(giveUp)
 		switch {
 		case t.ctx.Err() != nil:
 			return reply, t.ctx.Err()
 		case !nobody && !late:
 			t.reconnects = reconnects
 			return reply, err
+		case late && timeLeft > 0:
 		case !nc.IsConnected():
 			return reply, errorf(objectstore.ErrUnavailable, "cannot ask worker %q: the connection to NATS is down", t.worker)
-		case reconnects != t.reconnects && time.Now().Before(giveUp):
+		case reconnects != t.reconnects && timeLeft > 2*rejoinPause:
 			_ = sleep(t.ctx, rejoinPause) // The next call sees an ended context.
 		case nobody:
 			return reply, errorf(ErrGone, "worker %q has gone", t.worker)
