@@ -1,7 +1,10 @@
 package e2e_test
 
 import (
+	"fmt"
 	"os"
+	"path/filepath"
+	"regexp"
 	"strings"
 	"testing"
 
@@ -12,6 +15,37 @@ import (
 type block struct {
 	page, language, text string
 	line                 int
+}
+
+func (b block) String() string { return fmt.Sprintf("%s:%d", filepath.Base(b.page), b.line) }
+
+func pages(t *testing.T) []string {
+	t.Helper()
+	docs, err := filepath.Glob("../docs/*.md")
+	require.NoError(t, err)
+	return append(docs, "../README.md", "../CONTRIBUTING.md")
+}
+
+// prose returns a page without its fenced code.
+func prose(t *testing.T, page string) string {
+	t.Helper()
+	data, err := os.ReadFile(page)
+	require.NoError(t, err)
+	return regexp.MustCompile("(?s)```.*?```").ReplaceAllString(string(data), "")
+}
+
+// blocksIn returns every page's blocks in one language.
+func blocksIn(t *testing.T, language string) (blocks []block) {
+	t.Helper()
+	for _, page := range pages(t) {
+		for _, b := range codeBlocks(t, page) {
+			if b.language == language {
+				blocks = append(blocks, b)
+			}
+		}
+	}
+	require.NotEmpty(t, blocks)
+	return blocks
 }
 
 func codeBlocks(t *testing.T, page string) (blocks []block) {
