@@ -75,3 +75,24 @@ func TestSyncSubscriptionEndsAsInNATS(t *testing.T) {
 	time.AfterFunc(10*time.Millisecond, p.nc.Close)
 	ends(sub, nats.ErrConnectionClosed)
 }
+
+func TestMsgsTimeoutGoesOnAfterASilence(t *testing.T) {
+	w := start(t)
+	p := w.peer(rpcoffload.WithReceivers(1))
+	sub := must(p.SubscribeSync("x"))
+	require.NoError(t, sub.AutoUnsubscribe(1))
+	var bodies [][]byte
+	var errs []error
+	for m, err := range sub.MsgsTimeout(time.Millisecond) {
+		if err == nil {
+			bodies = append(bodies, m.Data)
+		} else if errs = append(errs, err); len(errs) == 1 {
+			require.NoError(t, p.Publish("x", body(big)))
+		}
+	}
+	require.Len(t, bodies, 1)
+	same(t, body(big), bodies[0])
+	require.Equal(t, nats.ErrTimeout, errs[0])
+	require.Equal(t, nats.ErrMaxMessages, errs[len(errs)-1])
+	w.WaitEmpty()
+}
