@@ -98,7 +98,7 @@ func (h *handler) search(w http.ResponseWriter, r *http.Request) error {
 		p.refuse("q", "the text to search for")
 	}
 	pattern, around, limit := p.pattern(), p.count("context", 0, 0, maxContext), p.count("limit", defaultSearchLimit, 1, math.MaxInt32)
-	opts := p.offset([]ReadOption{p.maxLine(), WithContext(around, around), WithLimit(limit)}, "from", From)
+	opts := p.offset([]ReadOption{p.maxLine(), WithAround(around, around), WithLimit(limit)}, "from", From)
 	if p.err != nil {
 		return p.err
 	}

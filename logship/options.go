@@ -53,8 +53,8 @@ func WithTail(n int) ReadOption { return func(r *request) { r.Tail = &n } }
 // Lines, and the matches of Search.
 func WithLimit(n int) ReadOption { return func(r *request) { r.Limit = n } }
 
-// WithContext makes Search add up to 100 lines before and after each match.
-func WithContext(before, after int) ReadOption {
+// WithAround makes Search add up to 100 lines before and after each match.
+func WithAround(before, after int) ReadOption {
 	return func(r *request) { r.Above, r.Below = before, after }
 }
 

@@ -165,7 +165,7 @@ func TestSearchPicksLinesAsGrepDoes(t *testing.T) {
 				want = append(want, i)
 			}
 		}
-		found := collect(t, s.Search(t.Context(), "w", "app.log", "hit", WithContext(c.before, c.after), WithLimit(c.limit)))
+		found := collect(t, s.Search(t.Context(), "w", "app.log", "hit", WithAround(c.before, c.after), WithLimit(c.limit)))
 		require.Len(t, found, len(want), "%+v", c)
 		for i, line := range found {
 			require.Equal(t, lines[want[i]], line.Text)
@@ -213,7 +213,7 @@ func TestDamagedGzipIsReadUpToTheDamage(t *testing.T) {
 func TestBadReadsAreRefused(t *testing.T) {
 	s := newSite(t)
 	s.start(Config{Name: "w"}).write("app.log", "x\n")
-	for _, opt := range []ReadOption{From(-1), Before(-1), WithLimit(-1), WithLimit(5001), WithTail(-1), WithContext(0, 101), WithMaxLine(-1)} {
+	for _, opt := range []ReadOption{From(-1), Before(-1), WithLimit(-1), WithLimit(5001), WithTail(-1), WithAround(0, 101), WithMaxLine(-1)} {
 		_, err := s.Page(t.Context(), "w", "", opt)
 		assert.ErrorIs(t, err, objectstore.ErrInvalid)
 	}

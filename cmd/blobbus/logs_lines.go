@@ -29,7 +29,7 @@ func (c *logsCall) batches(ctx context.Context) iter.Seq2[logship.Batch, error] 
 	case c.follow:
 		return c.client.Follow(ctx, c.worker, c.file, opts...)
 	case grep:
-		return c.client.Search(ctx, c.worker, c.file, c.pattern, append(opts, logship.WithContext(c.context, c.context), logship.WithLimit(c.limit))...)
+		return c.client.Search(ctx, c.worker, c.file, c.pattern, append(opts, logship.WithAround(c.context, c.context), logship.WithLimit(c.limit))...)
 	}
 	return c.client.Lines(ctx, c.worker, c.file, opts...)
 }
