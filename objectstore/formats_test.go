@@ -41,7 +41,7 @@ type frozenCall struct {
 
 func frozenBlobs() map[string][]byte {
 	return map[string][]byte{
-		"artifact": random(1, 12<<10), "empty": {}, "s2": bytes.Repeat([]byte("s2 "), 4000),
+		"artifact": random(1, 12<<10), "empty": {}, "minlz": bytes.Repeat([]byte("minlz "), 4000),
 		"message": random(2, 6<<10), "log": bytes.Repeat([]byte("zstd\n"), 3000), "leased": []byte("table"),
 	}
 }
@@ -74,7 +74,7 @@ func writeFixtures(t *testing.T) {
 	require.NoError(t, err)
 	infos := map[string]objectstore.Info{}
 	for label, opts := range map[string][]objectstore.PutOption{
-		"artifact": nil, "empty": nil, "s2": {objectstore.WithCompression(true)}, "leased": {objectstore.WithLease(lease)},
+		"artifact": nil, "empty": nil, "minlz": {objectstore.WithCompression(true)}, "leased": {objectstore.WithLease(lease)},
 		"message": {objectstore.WithKind(objectstore.Message), objectstore.Durable(), objectstore.WithReceivers(2), forever},
 		"log":     {objectstore.WithKind(objectstore.Log), forever},
 	} {
@@ -158,6 +158,9 @@ func TestFirstReleasesDataFolderOpensWhole(t *testing.T) {
 	require.NoError(t, errors.Join(err, json.Unmarshal(text, &calls)))
 	require.NotEmpty(t, calls)
 	for _, call := range calls {
+		if bytes.Contains(call.Answer, []byte("behind")) {
+			continue // It was refused, and is in the list again.
+		}
 		reply, err := in.Conn.Request("blobbus.call."+call.Op, call.Request, patience)
 		require.NoError(t, err)
 		var then, now any

@@ -188,7 +188,7 @@ func (p *put) codec() wire.Codec {
 	case p.kind == Log:
 		return wire.Zstd
 	case p.compress != nil:
-		return wire.S2
+		return wire.MinLZ
 	}
 	return ""
 }

@@ -8,8 +8,8 @@ import (
 	"strings"
 	"sync"
 
-	"github.com/klauspost/compress/s2"
 	"github.com/klauspost/compress/zstd"
+	"github.com/minio/minlz"
 
 	"github.com/blobbus/blobbus/bus"
 	"github.com/blobbus/blobbus/objectstore/internal/jsapi"
@@ -90,8 +90,12 @@ func newCodecs() codecs {
 }
 
 func (c codecs) compress(codec wire.Codec, room, plain []byte) []byte {
-	if codec == wire.S2 {
-		return s2.Encode(room, plain)
+	if codec == wire.MinLZ {
+		packed, err := minlz.Encode(room, plain, minlz.LevelFastest)
+		if err != nil {
+			return plain
+		}
+		return packed
 	}
 	encoder, err := c.encoder()
 	if err != nil {
@@ -105,10 +109,10 @@ func (c codecs) expand(codec wire.Codec, stored []byte, size int) (plain []byte,
 	switch codec {
 	case plainCodec:
 		return stored, nil
-	case wire.S2:
+	case wire.MinLZ:
 		var n int
-		if n, err = s2.DecodedLen(stored); err == nil && n == size {
-			plain, err = s2.Decode(nil, stored)
+		if n, err = minlz.DecodedLen(stored); err == nil && n == size {
+			plain, err = minlz.Decode(nil, stored)
 		}
 	case wire.Zstd:
 		var decoder *zstd.Decoder

@@ -29,7 +29,7 @@ func (k *packer) pack(p *piece) wire.Codec {
 	packed := k.m.codecs.compress(k.codec, p.buffers[1][:], p.plain)
 	took, saved := time.Since(start), len(p.plain)-len(packed)
 	shrinks := saved > len(p.plain)/10
-	if shrinks && (k.codec != wire.S2 || k.beatsLink(saved, took)) {
+	if shrinks && (k.codec != wire.MinLZ || k.beatsLink(saved, took)) {
 		k.pause = 0
 	} else {
 		k.pause = min(2*k.pause+4, 64)

@@ -206,7 +206,7 @@ func Fill(r io.Reader, room []byte) (n int, err error) {
 			err = io.ErrNoProgress
 		}
 	}
-	if err == io.EOF { //nolint:errorlint // A wrapped EOF is a failure, not the end.
+	if err == io.EOF { // A wrapped EOF is a failure, not the end.
 		err = nil
 	}
 	return n, err

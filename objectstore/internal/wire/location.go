@@ -69,8 +69,8 @@ type Codec string
 
 // The codecs.
 const (
-	S2   Codec = "s2"
-	Zstd Codec = "zstd"
+	MinLZ Codec = "minlz"
+	Zstd  Codec = "zstd"
 )
 
 // A Location is one stored copy of a blob: a run of chunks on one subject.

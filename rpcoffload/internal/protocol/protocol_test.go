@@ -23,7 +23,7 @@ import (
 	"testing"
 	"time"
 
-	"github.com/klauspost/compress/s2"
+	"github.com/minio/minlz"
 	"github.com/nats-io/nats.go"
 	"github.com/nats-io/nats.go/jetstream"
 	"github.com/stretchr/testify/require"
@@ -131,7 +131,7 @@ func readChunks(in *installation) {
 	require.Empty(t, in.call("locate", fields{"key": key, "fresh": true}, &located))
 	require.Equal(t, len(data), located.Size)
 	require.Len(t, located.Locations, 2)
-	require.Equal(t, "s2", located.Locations[0].Codec)
+	require.Equal(t, "minlz", located.Locations[0].Codec)
 	for _, loc := range located.Locations {
 		require.Regexp(t, `^blobbus_(messages|memory)_(\d+|ha)$`, loc.Bucket)
 		bucket := must(in.js.Stream(in.ctx, "OBJ_"+loc.Bucket))
@@ -141,8 +141,8 @@ func readChunks(in *installation) {
 			header := chunk.Header.Get("Blobbus-Chunk")
 			codec := strings.Fields(header)[2]
 			require.Equal(t, chunkHeader(loc.Upload, position, codec, chunk.Data), header)
-			if codec == "s2" {
-				chunk.Data = must(s2.Decode(nil, chunk.Data))
+			if codec == "minlz" {
+				chunk.Data = must(minlz.Decode(nil, chunk.Data))
 			}
 			got, seq = append(got, chunk.Data...), chunk.Sequence+1
 		}
