@@ -240,7 +240,7 @@ func (s *site) awaitHealth(ctx context.Context) error {
 	return await(ctx, recoveryLimit, func() error {
 		for _, m := range s.servers {
 			if !m.isReady() {
-				return fmt.Errorf("%s has not started", m.name)
+				return fmt.Errorf("%s has not started: see %s", m.name, m.log)
 			}
 		}
 		return s.clusterHealth(ctx)

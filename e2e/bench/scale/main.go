@@ -10,6 +10,7 @@ import (
 	"os"
 	"os/signal"
 	"slices"
+	"syscall"
 
 	"github.com/blobbus/blobbus/e2e/internal/proc"
 )
@@ -35,7 +36,7 @@ func main() {
 		}
 		names = []string{*only}
 	}
-	ctx, stop := signal.NotifyContext(context.Background(), os.Interrupt)
+	ctx, stop := signal.NotifyContext(context.Background(), os.Interrupt, syscall.SIGTERM)
 	defer stop()
 	fmt.Println("| Work | Measured | Against | Ratio | Target |\n|---|---|---|---|---|")
 	for _, name := range names {
