@@ -66,7 +66,12 @@ func (m *Mirror) start(ctx context.Context) (err error) {
 	if m.sub, err = m.l.api.Bus.Conn().ChanSubscribe(m.l.feed+">", m.writes); err != nil {
 		return err
 	}
-	if err := m.load(ctx); err != nil {
+	// The ledger may be between two leaders.
+	var backoff jsapi.Backoff
+	for err = m.load(ctx); errors.Is(err, wire.ErrUnavailable) && backoff.Again(ctx); {
+		err = m.load(ctx)
+	}
+	if err != nil {
 		return errors.Join(fmt.Errorf("load the ledger: %w", err), m.sub.Unsubscribe())
 	}
 	ctx, m.stop = context.WithCancel(context.Background())
