@@ -109,12 +109,15 @@ func (s *Server) tryExisting(ctx context.Context, req wire.Commit) (*ledger.Reco
 // create writes the record of a new blob, with its first hold.
 func (s *Server) create(ctx context.Context, req wire.Commit) (*ledger.Record, error) {
 	key, loc := req.Key(), req.Location
-	counted := s.count(ctx, *loc, req.Size)
-	defer counted() //nolint:errcheck // This only waits for its goroutine.
 	// Others may find an artifact's record and build on it, so its count comes
-	// first. A message's runs beside the writes.
-	if req.Kind == wire.Artifact && counted() != nil {
-		return nil, counted()
+	// first, even of one chunk: a late repeat of a commit whose blob has gone must
+	// not bring its hold back. A message's runs beside the writes.
+	counted := func() error { return nil }
+	if req.Kind != wire.Artifact {
+		counted = s.count(ctx, *loc, req.Size)
+		defer counted() //nolint:errcheck // This only waits for its goroutine.
+	} else if err := s.requireWhole(ctx, *loc, req.Size); err != nil {
+		return nil, err
 	}
 	durable := req.Durable || req.Kind == wire.Artifact
 	release, err := s.admit(ctx, s.needOf(req, durable))
