@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"os"
 	"os/exec"
 	"runtime"
 	"testing"
@@ -50,7 +51,7 @@ func (p *pattern) Read(room []byte) (int, error) {
 
 // The commands are built without the race detector, which would multiply both
 // their time and their memory. The get checks the digest that the put made.
-func TestGigabytesNeedLittleMemory(t *testing.T) {
+func TestLargeBlobsNeedLittleMemory(t *testing.T) {
 	t.Parallel()
 	if runtime.GOOS != "linux" {
 		t.Skip("resident memory is read from /proc")
@@ -80,7 +81,10 @@ func TestGigabytesNeedLittleMemory(t *testing.T) {
 			}
 		}
 	}
-	const size = 2 << 30
+	size := int64(256 << 20) // well over the bound, and quick
+	if os.Getenv("CI") != "" {
+		size = 2 << 30
+	}
 	var key bytes.Buffer
 	put := command(t, "put", "-s", address, "-")
 	put.Stdin, put.Stdout = io.LimitReader(&pattern{}, size), &key

@@ -20,7 +20,7 @@ import (
 // trustedSize is the most that Get allocates on a reference's word alone.
 const trustedSize = 64 << 20
 
-// A Locator is a Key or a Ref.
+// A Locator is a Key or a Ref. Anything else is ErrInvalid.
 type Locator interface{ String() string }
 
 // A Reader reads one blob, or a range of it, and is not safe for concurrent

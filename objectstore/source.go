@@ -5,6 +5,7 @@ import (
 	"crypto/sha256"
 	"io"
 	"io/fs"
+	"sync"
 
 	"github.com/blobbus/blobbus/bus"
 	"github.com/blobbus/blobbus/objectstore/internal/chunk"
@@ -114,16 +115,24 @@ func (s *source) hash(ctx context.Context) (digest []byte, size int64, err error
 	sum.Write(s.data)
 	size = int64(len(s.data))
 	if s.rest != nil {
-		room := make([]byte, 256<<10)
-		for n := len(room); n == len(room); size += int64(n) {
+		// One block is hashed while the next is read.
+		const block = 1 << 20
+		var hashing sync.WaitGroup
+		defer hashing.Wait()
+		room, other := make([]byte, block), make([]byte, block)
+		for n := block; n == block; size += int64(n) {
 			if n, err = chunk.Fill(s, room); err != nil {
 				return nil, 0, chunk.SourceError{Err: err}
 			}
 			if err := ctx.Err(); err != nil {
 				return nil, 0, err
 			}
-			sum.Write(room[:n])
+			hashing.Wait()
+			read := room[:n]
+			hashing.Go(func() { sum.Write(read) })
+			room, other = other, room
 		}
+		hashing.Wait()
 	}
 	return sum.Sum(nil), size, s.unchanged(size)
 }

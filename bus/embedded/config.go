@@ -72,6 +72,8 @@ func (cfg Config) options() (opts *server.Options, err error) {
 		return nil, fmt.Errorf("a max payload of %d bytes is out of range: NATS allows up to 64 MiB", cfg.MaxPayload)
 	}
 	opts.JetStream, opts.NoSigs = true, true
+	// A node that is down is dialled every second; say so once a minute.
+	opts.ReconnectErrorReports = cmp.Or(opts.ReconnectErrorReports, 60)
 	opts.SyncAlways = opts.SyncAlways || cfg.SyncAlways
 	if opts.JetStreamMaxStore <= 0 {
 		opts.JetStreamMaxStore = maxStore

@@ -9,7 +9,7 @@ import (
 	"github.com/blobbus/blobbus/cmd/blobbus/internal/bench"
 )
 
-func benchCommands(a *app) []*cobra.Command {
+func benchCommand(a *app) *cobra.Command {
 	cmd := &cobra.Command{
 		Use:   "bench",
 		Short: "Measure this installation beside the stock object store",
@@ -48,5 +48,5 @@ checked, and everything stored is removed. It puts load on the installation.`,
 		}
 		return t.flush()
 	}
-	return []*cobra.Command{cmd, permissionsCommand(a)}
+	return cmd
 }

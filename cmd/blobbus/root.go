@@ -68,7 +68,7 @@ Exit codes: 0 for success, 1 for a failure, 2 for a wrong call.`,
 	addGroup(root, "Messages", messageCommands(a)...)
 	addGroup(root, "Workers", append(workerCommands(a), cacheCommands(a)...)...)
 	addGroup(root, "Installation", slices.Concat([]*cobra.Command{serveCommand(a), statusCommand(a), scrubCommand(a)},
-		historyCommands(a), benchCommands(a))...)
+		historyCommands(a), []*cobra.Command{benchCommand(a), permissionsCommand(a)})...)
 
 	root.AddCommand(versionCommand(a))
 	root.SetVersionTemplate(versionLine())

@@ -71,8 +71,10 @@ func route[Req, Resp any](s *Server, op string, serve func(context.Context, Req)
 		return resp, err
 	}
 	return func() error {
-		for _, subject := range []string{s.bus.Subject("call", op), s.bus.Subject("call", op, s.id)} {
-			sub, err := bus.Handle(s.bus, subject, queueGroup, callsAtOnce, handler)
+		// Its own subject has no queue group, or a frozen node that it has left
+		// would still be handed a share.
+		for subject, queue := range map[string]string{s.bus.Subject("call", op): queueGroup, s.bus.Subject("call", op, s.id): ""} {
+			sub, err := bus.Handle(s.bus, subject, queue, callsAtOnce, handler)
 			if err != nil {
 				return err
 			}

@@ -63,6 +63,9 @@ func (s *Server) watchBucket(ctx context.Context, bucket string, reconciled func
 // On the way it makes a bucket that has gone again, and eases a full one.
 func (s *Server) surplus(ctx context.Context, bucket string) (n int64, err error) {
 	err = s.buckets.use(bucket, func() error {
+		// Under steady puts or deletions the ledger moves meanwhile. Taking
+		// its lower count keeps that from looking like a loss.
+		before := s.ledger.Messages(bucket)
 		info, err := s.api.Info(ctx, chunk.StreamName(bucket))
 		if errors.Is(err, jsapi.ErrNoStream) {
 			info, err = s.buckets.remake(ctx, bucket)
@@ -70,7 +73,7 @@ func (s *Server) surplus(ctx context.Context, bucket string) (n int64, err error
 		if err != nil {
 			return err
 		}
-		n = int64(info.State.Msgs) - s.ledger.Messages(bucket)
+		n = int64(info.State.Msgs) - min(before, s.ledger.Messages(bucket))
 		if over := int64(info.State.Bytes) - int64(highWater*float64(info.Config.MaxBytes)); info.Config.MaxBytes > 0 && over > 0 {
 			s.evictFrom(ctx, bucket, over)
 		}
