@@ -184,9 +184,13 @@ func (s *Server) finishCommit(ctx context.Context, r *ledger.Record, repeat bool
 			err = counted()
 		}
 		if errors.Is(err, wire.ErrExpired) {
-			// If others rely on the record, the check marks it as lost instead.
-			if left, _ := s.updateNow(ctx, r.Key, ledger.IfLive(func(now *ledger.Record) *ledger.Record { return now.Disown(r.Born) })); left.Live() {
-				s.launchMend(left, true)
+			left, _ := s.updateNow(ctx, r.Key, ledger.IfLive(func(now *ledger.Record) *ledger.Record { return now.Disown(r.Born) }))
+			switch {
+			case !left.Live():
+			case left.Born == r.Born && left.Verified && !left.Lost && left.Local.Upload != r.Local.Upload:
+				r, err = left, nil // Another put's upload has taken this one's place.
+			default:
+				s.launchMend(left, true) // Others rely on the record, so it is marked as lost instead.
 			}
 		}
 		if err != nil {

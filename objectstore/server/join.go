@@ -3,6 +3,7 @@ package server
 import (
 	"context"
 	"errors"
+	"time"
 
 	"github.com/blobbus/blobbus/objectstore/internal/ledger"
 	"github.com/blobbus/blobbus/objectstore/internal/wire"
@@ -48,10 +49,13 @@ func (s *Server) join(ctx context.Context, old *ledger.Record, req wire.Commit) 
 			return nil, errRaced
 		}
 		next, fresh, err := r.Order(req.Caller, hold.Name, hold.At)
-		if !fresh {
-			return r, err
+		if fresh {
+			next, err = next.Join(hold)
 		}
-		return next.Join(hold)
+		if err != nil || req.Location == nil {
+			return next, err
+		}
+		return next.Release(replaceHold(req.Location.Upload), s.ledger.Now()), nil
 	})
 	if err != nil {
 		return nil, err
@@ -92,6 +96,19 @@ func (s *Server) replace(ctx context.Context, old *ledger.Record, req wire.Commi
 		whole, err := s.whole(ctx, *old.HA, old.Size)
 		dropHA = err == nil && !whole
 	}
-	_, err := s.attach(ctx, truth, loc, dropHA)
+	// The record may have no hold. Were it deleted between taking this upload
+	// and the put's own hold, the upload would go with it.
+	guard := ledger.Hold{Name: replaceHold(loc.Upload), Expires: s.ledger.Now().Add(time.Minute)}
+	_, err := s.update(ctx, old.Key, func(r *ledger.Record) (*ledger.Record, error) {
+		if !sameCopies(r, old) {
+			return nil, errRaced
+		}
+		return r.SetHold(guard)
+	})
+	if err == nil {
+		_, err = s.attach(ctx, truth, loc, dropHA)
+	}
 	return err
 }
+
+func replaceHold(upload string) string { return "put-" + upload }
