@@ -35,6 +35,11 @@ func (s *Server) watchBucket(ctx context.Context, bucket string, reconciled func
 		if err == nil && surplus == 0 && !scanned.IsZero() {
 			accepted = 0
 		}
+		// What explained a surplus may have gone and left the count as it was,
+		// as when a record is erased while its bucket is down.
+		if accepted != 0 && time.Since(scanned) > s.cfg.UploadTimeout {
+			accepted = unknown
+		}
 		off := err == nil && surplus != accepted
 		pause := s.cfg.UploadTimeout / 2
 		if surplus < max(accepted, 0) {
