@@ -7,14 +7,11 @@ import (
 	"flag"
 	"fmt"
 	"os"
-	"path/filepath"
 
 	"github.com/nats-io/nats.go"
 	"github.com/nats-io/nats.go/jetstream"
 
-	"github.com/blobbus/blobbus/bus/embedded"
 	"github.com/blobbus/blobbus/e2e/internal/proc"
-	"github.com/blobbus/blobbus/objectstore"
 	"github.com/blobbus/blobbus/objectstore/server"
 )
 
@@ -32,33 +29,17 @@ func main() {
 	}
 }
 
-func (b *bench) run(ctx context.Context) (err error) {
-	if b.dir, err = os.MkdirTemp("", "blobbus-bench-"); err != nil {
+func (b *bench) run(ctx context.Context) error {
+	var site proc.Site
+	defer site.Close()
+	if err := site.Start(server.Config{DisableHA: true}); err != nil {
 		return err
 	}
-	defer os.RemoveAll(b.dir)
-	natsd, err := proc.NATS(embedded.Config{Dir: filepath.Join(b.dir, "nats")})
-	if err != nil {
-		return err
-	}
-	defer natsd.Stop()
-	blobServer, err := proc.Serve(natsd.URL, server.Config{DisableHA: true})
-	if err != nil {
-		return err
-	}
-	defer blobServer.Stop()
-	nc, err := nats.Connect(natsd.URL)
-	if err != nil {
-		return err
-	}
-	defer nc.Close()
-	if b.blobs, err = objectstore.New(nc); err != nil {
-		return err
-	}
+	b.dir, b.blobs = site.Dir, site.Blobs
 	// Each task of the peer has a connection of its own: on a shared one, the
 	// stock client is disconnected as a slow consumer.
 	for range tasks {
-		nc, err := nats.Connect(natsd.URL)
+		nc, err := nats.Connect(site.URL)
 		if err != nil {
 			return err
 		}

@@ -7,15 +7,11 @@ import (
 	"flag"
 	"fmt"
 	"os"
-	"path/filepath"
 
 	"github.com/dustin/go-humanize"
-	"github.com/nats-io/nats.go"
 
-	"github.com/blobbus/blobbus/bus/embedded"
 	"github.com/blobbus/blobbus/cachenode/history"
 	"github.com/blobbus/blobbus/e2e/internal/proc"
-	"github.com/blobbus/blobbus/objectstore"
 	"github.com/blobbus/blobbus/objectstore/server"
 )
 
@@ -33,29 +29,13 @@ func main() {
 	}
 }
 
-func (b *bench) run(ctx context.Context) (err error) {
-	if b.dir, err = os.MkdirTemp("", "blobbus-bench-"); err != nil {
+func (b *bench) run(ctx context.Context) error {
+	var site proc.Site
+	defer site.Close()
+	if err := site.Start(server.Config{DisableHA: true}); err != nil {
 		return err
 	}
-	defer os.RemoveAll(b.dir)
-	store, err := proc.NATS(embedded.Config{Dir: filepath.Join(b.dir, "nats")})
-	if err != nil {
-		return err
-	}
-	defer store.Stop()
-	keeper, err := proc.Serve(store.URL, server.Config{DisableHA: true})
-	if err != nil {
-		return err
-	}
-	defer keeper.Stop()
-	nc, err := nats.Connect(store.URL)
-	if err != nil {
-		return err
-	}
-	defer nc.Close()
-	if b.blobs, err = objectstore.New(nc); err != nil {
-		return err
-	}
+	b.dir, b.blobs = site.Dir, site.Blobs
 	pebble, file := &side{storage: history.Pebble}, &side{storage: history.File}
 	if err := b.measure(ctx, pebble, file); err != nil {
 		return err

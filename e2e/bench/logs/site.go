@@ -5,14 +5,12 @@ import (
 	"context"
 	"fmt"
 	"io"
-	"os"
 	"os/exec"
 	"path/filepath"
 	"regexp"
 	"strings"
 	"time"
 
-	"github.com/nats-io/nats.go"
 	"github.com/nats-io/nats.go/jetstream"
 
 	"github.com/blobbus/blobbus/bus/embedded"
@@ -22,65 +20,47 @@ import (
 
 // A site is the processes under test, and the log that they serve.
 type site struct {
-	dir             string
+	proc.Site
 	log             *sample
-	nats            *proc.Process
-	nc              *nats.Conn
 	stock           jetstream.ObjectStore
 	console, worker *child
-	url             string
+	page            string
 }
 
 func startSite(ctx context.Context, size int64) (s *site, err error) {
 	s = &site{}
-	if s.dir, err = os.MkdirTemp("", "blobbus-bench-logs"); err != nil {
+	if err := s.StartNATS(1, embedded.Config{}); err != nil {
 		return s, err
 	}
-	binary, err := proc.Build(s.dir)
+	binary, err := proc.Build(s.Dir)
 	if err != nil {
 		return s, err
 	}
-	logs := filepath.Join(s.dir, "logs")
+	logs := filepath.Join(s.Dir, "logs")
 	if s.log, err = writeSample(filepath.Join(logs, "app.log"), size); err != nil {
 		return s, err
 	}
-	if s.nats, err = proc.NATS(embedded.Config{Dir: filepath.Join(s.dir, "nats")}); err != nil {
+	if s.console, err = startChild(ctx, binary, "serve", "--server", s.URL, "--http", "127.0.0.1:0"); err != nil {
 		return s, err
 	}
-	if s.nc, err = nats.Connect(s.nats.URL); err != nil {
-		return s, err
-	}
-	if s.console, err = startChild(ctx, binary, "serve", "--server", s.nats.URL, "--http", "127.0.0.1:0"); err != nil {
-		return s, err
-	}
-	s.url = strings.TrimSuffix(regexp.MustCompile(`http://[^\s"]+`).FindString(s.console.ready), "/")
-	s.worker, err = startChild(ctx, binary, "worker", "--server", s.nats.URL, "--name", "w", "--logs", logs)
+	s.page = strings.TrimSuffix(regexp.MustCompile(`http://[^\s"]+`).FindString(s.console.ready), "/")
+	s.worker, err = startChild(ctx, binary, "worker", "--server", s.URL, "--name", "w", "--logs", logs)
 	return s, err
 }
 
 func (s *site) stop() {
 	s.worker.stop()
 	s.console.stop()
-	if s.nc != nil {
-		s.nc.Close()
-	}
-	if s.nats != nil {
-		s.nats.Stop()
-	}
-	os.RemoveAll(s.dir)
+	s.Close()
 }
 
 // settle waits until earlier uploads have gone, so that no trial shares them.
 func (s *site) settle(ctx context.Context) error {
-	blobs, err := objectstore.New(s.nc)
-	if err != nil {
-		return err
-	}
 	ctx, cancel := context.WithTimeout(ctx, time.Minute)
 	defer cancel()
 	for left := true; left; time.Sleep(50 * time.Millisecond) {
 		left = false
-		for _, err := range blobs.List(ctx, objectstore.InJob("logs")) {
+		for _, err := range s.Blobs.List(ctx, objectstore.InJob("logs")) {
 			if left = true; err != nil {
 				return fmt.Errorf("wait for uploads to be released: %w", err)
 			}

@@ -19,7 +19,7 @@ import (
 const logRoute = "/taskmanagers/w/logs/app.log"
 
 func (s *site) get(ctx context.Context, route string, read func(io.Reader) error) error {
-	req, err := http.NewRequestWithContext(ctx, http.MethodGet, s.url+route, nil)
+	req, err := http.NewRequestWithContext(ctx, http.MethodGet, s.page+route, nil)
 	if err != nil {
 		return err
 	}
@@ -88,7 +88,7 @@ func (s *site) stockTransfer(ctx context.Context) error {
 
 // resetStock makes the stock bucket empty.
 func (s *site) resetStock(ctx context.Context) error {
-	js, err := jetstream.New(s.nc)
+	js, err := jetstream.New(s.Conn)
 	if err == nil && s.stock != nil {
 		err = js.DeleteObjectStore(ctx, "stock")
 	}

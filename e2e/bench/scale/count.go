@@ -26,7 +26,7 @@ const (
 func measureCount(ctx context.Context, size sizes) error {
 	sites := [2]*site{{}, {}}
 	for i, n := range []int{10 * size.blobs, size.blobs} {
-		defer sites[i].close()
+		defer sites[i].Close()
 		if err := sites[i].fill(ctx, n); err != nil {
 			return err
 		}
@@ -54,17 +54,17 @@ func measureCount(ctx context.Context, size sizes) error {
 }
 
 func (s *site) fill(ctx context.Context, n int) error {
-	if err := s.start(1, embedded.Config{}); err != nil {
+	if err := s.StartNATS(1, embedded.Config{}); err != nil {
 		return err
 	}
-	if err := s.serve(); err != nil {
+	if err := s.Serve(server.Config{}); err != nil {
 		return err
 	}
 	group, ctx := errgroup.WithContext(ctx)
 	group.SetLimit(32)
 	for i := 0; i < n && ctx.Err() == nil; i++ {
 		group.Go(func() error {
-			_, err := s.blobs.PutBytes(ctx, job, payload(i, smallSize))
+			_, err := s.Blobs.PutBytes(ctx, job, payload(i, smallSize))
 			return err
 		})
 	}
@@ -75,11 +75,11 @@ func (s *site) fill(ctx context.Context, n int) error {
 // idle spans one sweep, with nothing due.
 func (s *site) idle(context.Context) (float64, error) {
 	var used time.Duration
-	for _, p := range s.processes {
+	for _, p := range s.Processes {
 		used -= p.CPU()
 	}
 	time.Sleep(time.Second)
-	for _, p := range s.processes {
+	for _, p := range s.Processes {
 		used += p.CPU()
 	}
 	return used.Seconds() * 1000, nil
@@ -92,7 +92,7 @@ func (s *site) get(ctx context.Context) (float64, error) {
 		return 0, err
 	}
 	start := time.Now()
-	got, err := s.blobs.Get(ctx, key)
+	got, err := s.Blobs.Get(ctx, key)
 	took := millisSince(start)
 	if err == nil && !bytes.Equal(got, want) {
 		err = fmt.Errorf("blob %s came back changed", key)
@@ -109,7 +109,7 @@ func (s *site) putNext(ctx context.Context, size int) (key objectstore.Key, took
 	data := payload(s.stored, size)
 	s.stored++
 	start := time.Now()
-	info, err := s.blobs.PutBytes(ctx, job, data)
+	info, err := s.Blobs.PutBytes(ctx, job, data)
 	took = millisSince(start)
 	if err == nil && (len(info.Copies) != 2 || !info.Verified) {
 		err = fmt.Errorf("blob %s has no verified HA copy", info.Key)
@@ -119,7 +119,7 @@ func (s *site) putNext(ctx context.Context, size int) (key objectstore.Key, took
 
 func (s *site) list(ctx context.Context) (float64, error) {
 	start, n := time.Now(), 0
-	for _, err := range s.blobs.List(ctx) {
+	for _, err := range s.Blobs.List(ctx) {
 		if n++; err != nil {
 			return 0, err
 		}
@@ -134,7 +134,7 @@ func (s *site) list(ctx context.Context) (float64, error) {
 // BlobServer loads the ledger and compares every bucket with it.
 func (s *site) takeOver(ctx context.Context) (float64, error) {
 	start := time.Now()
-	successor, err := server.Start(ctx, s.nc, server.Config{})
+	successor, err := server.Start(ctx, s.Conn, server.Config{})
 	if err != nil {
 		return 0, err
 	}
@@ -145,7 +145,7 @@ func (s *site) takeOver(ctx context.Context) (float64, error) {
 
 func (s *site) heap(ctx context.Context) (float64, error) {
 	before := liveHeap()
-	another, err := server.Start(ctx, s.nc, server.Config{})
+	another, err := server.Start(ctx, s.Conn, server.Config{})
 	if err != nil {
 		return 0, err
 	}

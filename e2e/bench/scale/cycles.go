@@ -9,6 +9,8 @@ import (
 	"runtime"
 	"time"
 
+	"github.com/nats-io/nats.go"
+
 	"github.com/blobbus/blobbus/bus/embedded"
 	"github.com/blobbus/blobbus/objectstore/server"
 	"github.com/blobbus/blobbus/rpcoffload"
@@ -25,11 +27,11 @@ const (
 // and goroutines can be counted exactly.
 func measureCycles(ctx context.Context, size sizes) error {
 	s := &site{}
-	defer s.close()
-	if err := s.start(1, embedded.Config{MaxPayload: bodySize / 2}); err != nil {
+	defer s.Close()
+	if err := s.StartNATS(1, embedded.Config{MaxPayload: bodySize / 2}); err != nil {
 		return err
 	}
-	nc, err := s.connect()
+	nc, err := nats.Connect(s.URL)
 	if err != nil {
 		return err
 	}
@@ -61,7 +63,7 @@ func measureCycles(ctx context.Context, size sizes) error {
 		}
 		heap[phase], goroutines[phase] = liveHeap(), fewestGoroutines()
 	}
-	disk, err := diskUsage(s.dir)
+	disk, err := diskUsage(s.Dir)
 	if err != nil {
 		return err
 	}
@@ -75,7 +77,7 @@ func measureCycles(ctx context.Context, size sizes) error {
 // echo returns a function that makes one RPC. Every other one is durable, or
 // none would touch the disk.
 func (s *site) echo(ctx context.Context) (cycle func(n int) error, err error) {
-	rpc, err := rpcoffload.New(s.nc)
+	rpc, err := rpcoffload.New(s.Conn)
 	if err != nil {
 		return nil, err
 	}
@@ -101,7 +103,7 @@ func (s *site) echo(ctx context.Context) (cycle func(n int) error, err error) {
 // settle waits until only the artifacts are left, and the purges are done.
 func (s *site) settle(ctx context.Context) error {
 	for deadline := time.Now().Add(time.Minute); ; {
-		status, err := s.blobs.Status(ctx)
+		status, err := s.Blobs.Status(ctx)
 		if time.Sleep(time.Second); err != nil || status.Blobs == s.stored {
 			return err
 		}

@@ -6,6 +6,7 @@ import (
 	"fmt"
 
 	"github.com/blobbus/blobbus/bus/embedded"
+	"github.com/blobbus/blobbus/objectstore/server"
 )
 
 // measureSync sets a site that syncs every write beside one that does not.
@@ -21,11 +22,11 @@ func measureSync(ctx context.Context, size sizes) error {
 func compareSync(ctx context.Context, rounds, nodes int) error {
 	sites := [2]*site{{}, {}}
 	for i, s := range sites {
-		defer s.close()
-		if err := s.start(nodes, embedded.Config{SyncAlways: i == 0}); err != nil {
+		defer s.Close()
+		if err := s.StartNATS(nodes, embedded.Config{SyncAlways: i == 0}); err != nil {
 			return err
 		}
-		if err := s.serve(); err != nil {
+		if err := s.Serve(server.Config{}); err != nil {
 			return err
 		}
 	}
@@ -38,7 +39,7 @@ func compareSync(ctx context.Context, rounds, nodes int) error {
 			if err != nil {
 				return 0, err
 			}
-			got, err := s.blobs.Get(ctx, key)
+			got, err := s.Blobs.Get(ctx, key)
 			if err == nil && !bytes.Equal(got, payload(s.stored-1, blob.size)) {
 				err = fmt.Errorf("blob %s came back changed", key)
 			}

@@ -5,13 +5,9 @@ import (
 	"errors"
 	"fmt"
 	"math/rand/v2"
-	"os"
 	"path/filepath"
 	"time"
 
-	"github.com/nats-io/nats.go"
-
-	"github.com/blobbus/blobbus/bus/embedded"
 	"github.com/blobbus/blobbus/cachenode/state"
 	"github.com/blobbus/blobbus/e2e/examples/auctions/nexmark"
 	"github.com/blobbus/blobbus/e2e/internal/proc"
@@ -26,38 +22,19 @@ const rounds = 40
 // checkpoints changes 1% of the keys before each checkpoint, and sets what is
 // sent beside the full size, which is what a plain copy would send.
 func checkpoints(size size) (err error) {
-	root, err := os.MkdirTemp("", "blobbus-bench-state-")
-	if err != nil {
-		return err
-	}
-	defer os.RemoveAll(root)
-	natsServer, err := proc.NATS(embedded.Config{Dir: filepath.Join(root, "nats")})
-	if err != nil {
-		return err
-	}
-	defer natsServer.Stop()
-	blobServer, err := proc.Serve(natsServer.URL, server.Config{})
-	if err != nil {
-		return err
-	}
-	defer blobServer.Stop()
-	nc, err := nats.Connect(natsServer.URL)
-	if err != nil {
-		return err
-	}
-	defer nc.Close()
-	blobs, err := objectstore.New(nc)
-	if err != nil {
+	var site proc.Site
+	defer site.Close()
+	if err := site.Start(server.Config{}); err != nil {
 		return err
 	}
 
-	w := worker{blobs: blobs, memory: size.memory, texts: make([]string, size.keys)}
-	if err := w.with(filepath.Join(root, "first"), w.change); err != nil {
+	w := worker{blobs: site.Blobs, memory: size.memory, texts: make([]string, size.keys)}
+	if err := w.with(filepath.Join(site.Dir, "first"), w.change); err != nil {
 		return err
 	}
 	start := time.Now()
 	var restore time.Duration
-	if err := w.with(filepath.Join(root, "second"), func(_ *state.Store, v *state.Value[int, string]) error {
+	if err := w.with(filepath.Join(site.Dir, "second"), func(_ *state.Store, v *state.Value[int, string]) error {
 		restore = time.Since(start)
 		return w.verify(v)
 	}); err != nil {

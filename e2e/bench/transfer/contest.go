@@ -156,7 +156,7 @@ func (r *runner) finish() result {
 	res := r.result
 	slices.Sort(res.times)
 	res.cpu /= time.Duration(max(1, len(res.times)))
-	for _, p := range r.processes {
+	for _, p := range r.Processes {
 		res.memory += p.PeakRSS()
 	}
 	return res

@@ -3,9 +3,7 @@ package main
 import (
 	"context"
 	"fmt"
-	"net"
 	"os"
-	"path/filepath"
 	"slices"
 	"strings"
 	"time"
@@ -30,67 +28,41 @@ type site struct {
 // An installation is the processes of one entrant.
 type installation struct {
 	site
-	url       string
-	processes []*proc.Process
-	closers   []func()
+	proc.Site
+	closers []func()
 }
 
-func (s site) start() (in *installation, err error) {
-	in = &installation{site: s}
-	dir, err := os.MkdirTemp("", "blobbus-bench-")
-	if err != nil {
+func (s site) start() (*installation, error) {
+	in := &installation{site: s}
+	var cfg embedded.Config
+	if !s.untuned {
+		cfg.HeapFloor = 64 * miB
+	}
+	if err := in.StartNATS(max(1, s.nodes), cfg); err != nil {
+		in.close()
 		return nil, err
 	}
-	in.closers = append(in.closers, func() { os.RemoveAll(dir) })
-	var routes []string
-	for i := 0; i < s.nodes && s.nodes > 1; i++ {
-		l, err := net.Listen("tcp", "127.0.0.1:0")
-		if err != nil {
-			return nil, err
-		}
-		routes = append(routes, l.Addr().String())
-		l.Close()
-	}
-	for i := range max(1, s.nodes) {
-		cfg := embedded.Config{Name: fmt.Sprint("node-", i), Routes: routes}
-		if !s.untuned {
-			cfg.HeapFloor = 64 * miB
-		}
-		if cfg.Dir = filepath.Join(dir, cfg.Name); routes != nil {
-			cfg.ClusterListen = routes[i]
-		}
-		p, err := proc.NATS(cfg)
-		if err != nil {
-			in.close()
-			return nil, err
-		}
-		in.adopt(p)
-	}
-	in.url = in.processes[0].URL
 	return in, nil
-}
-
-func (in *installation) adopt(p *proc.Process) {
-	in.processes, in.closers = append(in.processes, p), append(in.closers, p.Stop)
 }
 
 func (in *installation) close() {
 	for _, closer := range slices.Backward(in.closers) {
 		closer()
 	}
+	in.Close()
 }
 
 // cpuTime covers this process, which has the clients, and the installation's.
 func (in *installation) cpuTime() time.Duration {
 	total := proc.CPU(os.Getpid())
-	for _, p := range in.processes {
+	for _, p := range in.Processes {
 		total += p.CPU()
 	}
 	return total
 }
 
 func (in *installation) connect() (*nats.Conn, error) {
-	address := strings.TrimPrefix(in.url, "nats://")
+	address := strings.TrimPrefix(in.URL, "nats://")
 	if in.limited {
 		l, err := newLink(address)
 		if err != nil {
@@ -108,17 +80,10 @@ func (in *installation) connect() (*nats.Conn, error) {
 // serve starts a BlobServer, and returns a function that waits until it has
 // purged all that was deleted.
 func (in *installation) serve(ctx context.Context) (emptied func() error, err error) {
-	p, err := proc.Serve(in.url, server.Config{DisableHA: !in.ha})
-	if err != nil {
+	if err := in.Serve(server.Config{DisableHA: !in.ha}); err != nil {
 		return nil, err
 	}
-	in.adopt(p)
-	nc, err := nats.Connect(in.url)
-	if err != nil {
-		return nil, err
-	}
-	in.closers = append(in.closers, nc.Close)
-	js, err := jetstream.New(nc)
+	js, err := jetstream.New(in.Conn)
 	if err != nil {
 		return nil, err
 	}

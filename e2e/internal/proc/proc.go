@@ -42,8 +42,8 @@ type serverConfig struct {
 	Observe struct{} // hides the function from JSON
 }
 
-// Init must come first in main or TestMain. In a child that NATS or Serve
-// started, it plays the child's role and exits.
+// Init must come first in main or TestMain. In a child that a Site started, it
+// plays the child's role and exits.
 func Init() {
 	text := os.Getenv(roleVariable)
 	if text == "" {
@@ -107,14 +107,14 @@ type Process struct {
 	stdin io.Closer
 }
 
-// NATS runs this executable again as a nats-server.
-func NATS(cfg embedded.Config) (*Process, error) {
+// startNATS runs this executable again as a nats-server.
+func startNATS(cfg embedded.Config) (*Process, error) {
 	cfg.Logger = nil
 	return start(role{NATS: &cfg})
 }
 
-// Serve runs this executable again as a BlobServer.
-func Serve(url string, cfg server.Config) (*Process, error) {
+// startServer runs this executable again as a BlobServer.
+func startServer(url string, cfg server.Config) (*Process, error) {
 	cfg.Logger = nil
 	return start(role{URL: url, Server: &serverConfig{Config: cfg}})
 }
@@ -142,7 +142,8 @@ func start(r role) (*Process, error) {
 	}
 	line, err := bufio.NewReader(stdout).ReadString('\n')
 	if err != nil {
-		p.Kill()
+		_ = p.cmd.Process.Kill() // Fails only if it has ended.
+		p.stop()
 		return nil, fmt.Errorf("the child process did not start: %w", err)
 	}
 	p.URL = strings.TrimSpace(line)
@@ -152,17 +153,11 @@ func start(r role) (*Process, error) {
 // Pid returns the child's process id.
 func (p *Process) Pid() int { return p.cmd.Process.Pid }
 
-// Stop ends the child cleanly and waits for it. It may be called again.
-func (p *Process) Stop() {
+// stop ends the child cleanly and waits for it.
+func (p *Process) stop() {
 	p.stdin.Close()
 	defer time.AfterFunc(30*time.Second, func() { _ = p.cmd.Process.Kill() }).Stop()
 	_ = p.cmd.Wait() // The child has said what went wrong.
-}
-
-// Kill ends the child as kill -9 does, and waits for it.
-func (p *Process) Kill() {
-	_ = p.cmd.Process.Kill() // Fails only if it has ended.
-	p.Stop()
 }
 
 // Build compiles the blobbus command into dir. The working directory must be
