@@ -154,7 +154,7 @@ func (f *fetcher) batched(ctx context.Context) (jsapi.Stored, error) {
 	}
 	if b.unread--; b.unread == 0 {
 		f.queue = f.queue[1:]
-		f.retire(b)
+		f.ahead.Release(b.ahead)
 	}
 	return jsapi.Delivered(msg), nil
 }
@@ -244,13 +244,11 @@ func (f *fetcher) arrive(token string, msg *nats.Msg) {
 	b.msgs <- msg
 }
 
-func (f *fetcher) retire(b *batch) { f.ahead.Release(b.ahead) }
-
 // forget drops what was asked for. Chunks on their way keep their share of the
 // budget until they arrive, as they still weigh on the connection.
 func (f *fetcher) forget() {
 	for _, b := range f.queue {
-		f.retire(b)
+		f.ahead.Release(b.ahead)
 	}
 	f.queue, f.asked = nil, f.position
 }
