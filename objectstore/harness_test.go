@@ -175,6 +175,30 @@ func (b *logBuffer) String() string {
 	return b.text.String()
 }
 
+// restart replaces the BlobServer with one of other settings, once a test has
+// stored what those would not let it store in peace.
+func restart(t *testing.T, in *blobtest.Installation, cfg server.Config) {
+	t.Helper()
+	in.StopServer()
+	var err error
+	in.Server, err = server.Start(t.Context(), in.Connect(), cfg)
+	require.NoError(t, err)
+	t.Cleanup(in.StopServer)
+}
+
+// awaitLooks returns when housekeeping has looked at a bucket n more times,
+// which it does once in each sweep interval.
+func awaitLooks(t *testing.T, in *blobtest.Installation, n int) {
+	t.Helper()
+	asked, err := in.Conn.SubscribeSync("$JS.API.STREAM.INFO.OBJ_blobbus_artifacts_0")
+	require.NoError(t, err)
+	for range n {
+		_, err := asked.NextMsg(patience)
+		require.NoError(t, err)
+	}
+	require.NoError(t, asked.Unsubscribe())
+}
+
 // startQuiet is start for a test that damages the store and wants no
 // housekeeping to mend it first.
 func startQuiet(t *testing.T, cfg server.Config) *blobtest.Installation {

@@ -6,9 +6,8 @@ import (
 	"crypto/sha256"
 	"errors"
 	"fmt"
-	"log/slog"
 	"math/rand/v2"
-	"strings"
+	"slices"
 	"sync/atomic"
 	"testing"
 	"time"
@@ -50,7 +49,8 @@ func TestArtifactGoesAfterItsLastHoldAndTheRetention(t *testing.T) {
 	sub, err := in.Blobs.Watch(func(e objectstore.Event) { events <- e }, objectstore.Artifact)
 	require.NoError(t, err)
 	defer sub.Close()
-	unwatched := put(t, in, nil, objectstore.WithKind(objectstore.Log), objectstore.WithTTL(time.Millisecond*200))
+	unwatched := put(t, in, nil, objectstore.WithKind(objectstore.Log))
+	require.NoError(t, in.Blobs.Renew(ctx, unwatched.Key, objectstore.DeliveryHold, time.Millisecond))
 	shared, own := put(t, in, random(1, 10)), put(t, in, random(2, 10))
 	_, err = in.Blobs.Hold(ctx, shared.Key, "cache", objectstore.WithTTL(time.Hour))
 	require.NoError(t, err)
@@ -65,8 +65,10 @@ func TestArtifactGoesAfterItsLastHoldAndTheRetention(t *testing.T) {
 	require.NoError(t, in.Blobs.Release(ctx, shared.Key, "cache"))
 
 	var seen []objectstore.Event
-	for range 5 {
-		seen = append(seen, <-events)
+	for len(seen) < 5 {
+		if e := <-events; !slices.Contains(seen, e) { // A call that is repeated is announced again.
+			seen = append(seen, e)
+		}
 	}
 	of := func(what objectstore.EventType, key objectstore.Key) objectstore.Event {
 		return objectstore.Event{Type: what, Key: key, Job: "job", Size: 10}
@@ -150,12 +152,11 @@ func TestHoldsEndWithTheirLeaseUnlessAManifestListsIt(t *testing.T) {
 
 func TestNothingExpiresDuringTheGrace(t *testing.T) {
 	t.Parallel()
-	logs := &logBuffer{}
-	in := start(t, server.Config{Grace: time.Hour, Logger: slog.New(slog.NewTextHandler(logs, nil))})
+	in := start(t, server.Config{Grace: time.Hour})
 	key := put(t, in, nil, objectstore.WithKind(objectstore.Message), objectstore.WithTTL(time.Nanosecond)).Key
 	in.StopServer()
 	in.StartServer()
-	eventually(t, func(c *assert.CollectT) { require.Equal(c, 2, strings.Count(logs.String(), "takeover 3/4")) })
+	awaitLooks(t, in, 8)
 	require.NoError(t, in.Blobs.Renew(t.Context(), key, objectstore.DeliveryHold, time.Hour))
 	require.NoError(t, in.Server.Sweep(t.Context()))
 	require.Equal(t, 1, stat(t, in, key).RefCount)

@@ -397,19 +397,17 @@ func TestCallsFindTheirWayAroundASilentServer(t *testing.T) {
 
 func TestBytesThatOutliveTheirRecordAreSwept(t *testing.T) {
 	t.Parallel()
-	logs := &logBuffer{}
-	// The grace keeps the sweep from finishing the deletion; buckets are still watched.
-	in := start(t, server.Config{UploadTimeout: 100 * time.Millisecond, Grace: time.Hour, Logger: slog.New(slog.NewTextHandler(logs, nil))})
-	eventually(t, func(c *assert.CollectT) { require.Contains(c, logs.String(), "takeover 3/4") })
+	in := start(t, server.Config{})
 	r, key := newRival(t, in), put(t, in, random(1, 2*smallChunk)).Key
-	asked, err := in.Conn.SubscribeSync("$JS.API.STREAM.INFO.OBJ_blobbus_artifacts_0")
-	require.NoError(t, errors.Join(err, in.Conn.Flush()))
+	// The grace keeps the sweep from finishing the deletion; buckets are still watched.
+	logs := &logBuffer{}
+	restart(t, in, server.Config{
+		UploadTimeout: 100 * time.Millisecond, SweepInterval: 50 * time.Millisecond, Grace: time.Hour, Logger: slog.New(slog.NewTextHandler(logs, nil)),
+	})
+	eventually(t, func(c *assert.CollectT) { require.Contains(c, logs.String(), "takeover 3/4") })
 	doomed, err := r.ledger.Update(t.Context(), key, ledger.IfLive((*ledger.Record).Doom))
 	require.NoError(t, err)
-	for range 8 { // By now a scan has found that the record explains the surplus.
-		_, err := asked.NextMsg(patience)
-		require.NoError(t, err)
-	}
+	awaitLooks(t, in, 8) // By now a scan has found that the record explains the surplus.
 	require.NoError(t, r.ledger.Erase(t.Context(), doomed.Entry))
 	in.WaitEmpty()
 }

@@ -75,7 +75,6 @@ func TestChunkDamagedOnDiskIsSkippedAndRepaired(t *testing.T) {
 	dir := t.TempDir()
 	var damage atomic.Int32
 	in := blobtest.Start(t, blobtest.WithNATS(embedded.Config{Dir: dir, MaxPayload: 64 << 10}), blobtest.WithServer(server.Config{
-		UploadTimeout: 200 * time.Millisecond,
 		Observe: func(o server.Observation) {
 			if o.Op == "damage" {
 				damage.Add(1)
@@ -95,8 +94,11 @@ func TestChunkDamagedOnDiskIsSkippedAndRepaired(t *testing.T) {
 	require.NoError(t, os.WriteFile(blocks[0], block, 0o600))
 	in.StartNATS()
 
-	requireBlob(t, in.Blobs, info.Key, data)
 	eventually(t, func(c *assert.CollectT) {
+		// Just after the outage, reads may begin at the HA tier.
+		got, err := in.Blobs.Get(t.Context(), info.Key)
+		assert.NoError(t, err)
+		assert.True(t, bytes.Equal(data, got))
 		require.NotEqual(c, info.Copies[0].Upload, stat(c, in, info.Key).Copies[0].Upload)
 	})
 	require.Positive(t, damage.Load())

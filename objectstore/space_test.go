@@ -72,12 +72,9 @@ func TestLoweredQuotaDropsNothing(t *testing.T) {
 	t.Parallel()
 	in, data := start(t, server.Config{LocalQuota: 8 << 20}), random(1, 2<<20)
 	info := put(t, in, data)
-	in.StopServer()
-	s, err := server.Start(t.Context(), in.Connect(), server.Config{LocalQuota: 100 << 10, HAQuota: 100 << 10})
-	require.NoError(t, err)
-	defer s.Close()
+	restart(t, in, server.Config{LocalQuota: 100 << 10, HAQuota: 100 << 10})
 	requireStockReads(t, in, info, data)
-	_, err = in.Blobs.PutBytes(t.Context(), "job", []byte("more"))
+	_, err := in.Blobs.PutBytes(t.Context(), "job", []byte("more"))
 	require.ErrorIs(t, err, objectstore.ErrFull)
 }
 
@@ -93,8 +90,6 @@ func TestWithTheHATierOffNothingWarns(t *testing.T) {
 	require.Empty(t, logs.String())
 
 	// Turning it on copies what is there.
-	s, err := server.Start(t.Context(), in.Connect(), server.Config{})
-	require.NoError(t, err)
-	defer s.Close()
+	restart(t, in, server.Config{})
 	eventually(t, func(c *assert.CollectT) { require.Len(c, stat(c, in, info.Key).Copies, 2) })
 }

@@ -92,11 +92,11 @@ func Start(ctx context.Context, nc *nats.Conn, cfg Config) (*Server, error) {
 	if err == nil {
 		err = s.listen()
 	}
-	s.keeper.Go(func() { s.keep(keeping, won) })
 	if err != nil {
 		return nil, errors.Join(err, s.Close())
 	}
 	s.log.Info("BlobServer is serving", "ha", s.policy.HasHA, "replicas", s.buckets.replicas)
+	s.keeper.Go(func() { s.keep(keeping, won) })
 	return s, nil
 }
 
