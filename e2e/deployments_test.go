@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"io"
 	"strings"
+	"sync"
 	"testing"
 
 	"github.com/stretchr/testify/assert"
@@ -37,11 +38,15 @@ func TestServicesInDifferentAccountsShareOneStore(t *testing.T) {
 	s := startNATS(t, strings.Replace(conf, "RENDER { ", "RENDER { exports: [{service: echo}], ", 1))
 	serve(t, login(t, s, "blobbus"), server.Config{})
 	shop, render := client(t, login(t, s, "shop"), objectstore.WithDomain("blobs")), client(t, login(t, s, "render"), objectstore.WithDomain("blobs"))
-	events := make(chan objectstore.Event, 1)
-	sub, err := render.Watch(func(e objectstore.Event) { events <- e }, objectstore.Artifact)
+	var heard sync.Map
+	sub, err := render.Watch(func(e objectstore.Event) { heard.Store(e.Key, e.Type) }, objectstore.Artifact)
 	require.NoError(t, err)
 	defer sub.Close()
-	require.Equal(t, requireRoundTrip(t, shop, render, 1).Key, (<-events).Key)
+	key := requireRoundTrip(t, shop, render, 1).Key
+	eventually(t, func(c *assert.CollectT) {
+		event, _ := heard.Load(key)
+		require.Equal(c, objectstore.Committed, event)
+	})
 	requireEcho(t, shop, render)
 	eventually(t, func(c *assert.CollectT) {
 		status, err := shop.Status(t.Context())

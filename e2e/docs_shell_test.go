@@ -4,7 +4,9 @@ package e2e_test
 
 import (
 	"context"
+	"errors"
 	"fmt"
+	"io"
 	"net/http"
 	"os"
 	"os/exec"
@@ -13,6 +15,7 @@ import (
 	"strings"
 	"syscall"
 	"testing"
+	"time"
 
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
@@ -141,6 +144,10 @@ func (s *shell) run(script string) {
 	transcript, err := os.Create(filepath.Join(s.home, "transcript"))
 	require.NoError(t, err)
 	defer transcript.Close()
+	// Every process of the script inherits alive, so gone ends when they all have.
+	gone, alive, err := os.Pipe()
+	require.NoError(t, err)
+	defer gone.Close()
 
 	ctx, cancel := context.WithTimeout(t.Context(), patience)
 	defer cancel()
@@ -151,10 +158,13 @@ func (s *shell) run(script string) {
 		"NATS_URL=nats://" + s.address("4222"),
 		"BLOBBUS_HTTP=127.0.0.1:0", // for a server that would take its default port
 	}
-	cmd.SysProcAttr = &syscall.SysProcAttr{Setpgid: true}
-	require.NoError(t, cmd.Start())
+	cmd.SysProcAttr, cmd.ExtraFiles = &syscall.SysProcAttr{Setpgid: true}, []*os.File{alive}
+	require.NoError(t, errors.Join(cmd.Start(), alive.Close()))
 	err = cmd.Wait()
 	_ = syscall.Kill(-cmd.Process.Pid, syscall.SIGKILL) // Fails if nothing was left.
+	// A process that is still dying could write to a folder as it is removed.
+	require.NoError(t, gone.SetReadDeadline(time.Now().Add(patience)))
+	_, dying := io.Copy(io.Discard, gone)
 	text, _ := os.ReadFile(transcript.Name())
-	require.NoError(t, err, "%s", text[max(0, len(text)-8<<10):])
+	require.NoError(t, errors.Join(err, dying), "%s", text[max(0, len(text)-8<<10):])
 }

@@ -39,7 +39,10 @@ func unindent(text string) string {
 func TestDocsQuoteCodeThatCompiles(t *testing.T) {
 	t.Parallel()
 	var sources []string
-	require.NoError(t, filepath.WalkDir("..", func(path string, _ fs.DirEntry, err error) error {
+	require.NoError(t, filepath.WalkDir("..", func(path string, entry fs.DirEntry, err error) error {
+		if err == nil && entry.IsDir() && (entry.Name() == ".git" || entry.Name() == "node_modules") {
+			return filepath.SkipDir // Other programs change these at any time.
+		}
 		if err != nil || filepath.Ext(path) != ".go" {
 			return err
 		}

@@ -5,6 +5,7 @@ package e2e_test
 import (
 	"bytes"
 	"errors"
+	"fmt"
 	"log"
 	"math/rand/v2"
 	"net"
@@ -72,12 +73,23 @@ func random(seed byte, size int) []byte {
 	return data
 }
 
+// freeAddress returns one that stays free for this test. The kernel hands out
+// no port this low by itself, and other tests pass over one whose UDP twin is taken.
 func freeAddress(t *testing.T) string {
 	t.Helper()
-	l, err := net.Listen("tcp", "127.0.0.1:0")
-	require.NoError(t, err)
-	defer l.Close()
-	return l.Addr().String()
+	for range 1000 {
+		address := fmt.Sprint("127.0.0.1:", 12000+rand.IntN(20000))
+		claim, err := net.ListenPacket("udp", address)
+		if err != nil {
+			continue
+		}
+		t.Cleanup(func() { claim.Close() })
+		if trial, err := net.Listen("tcp", address); err == nil && trial.Close() == nil {
+			return address
+		}
+	}
+	t.Fatal("no port is free")
+	return ""
 }
 
 // startNATS runs a nats-server with a configuration file and a small max_payload.

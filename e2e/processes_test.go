@@ -21,7 +21,7 @@ import (
 
 func TestWriterKilledMidPutLeavesNothing(t *testing.T) {
 	t.Parallel()
-	in := blobtest.Start(t, blobtest.WithServer(server.Config{UploadTimeout: time.Second}))
+	in := blobtest.Start(t)
 	chunks, err := in.Conn.SubscribeSync("$O.*.C.*")
 	require.NoError(t, errors.Join(err, in.Conn.Flush()))
 	put := command(t, "put", "-s", in.URL(), "-")
@@ -35,6 +35,9 @@ func TestWriterKilledMidPutLeavesNothing(t *testing.T) {
 	}
 	require.NoError(t, put.Process.Kill())
 	require.Error(t, put.Wait())
+	// An impatient BlobServer comes only now, or it could sweep a slow writer.
+	in.StopServer()
+	serve(t, in.Connect(), server.Config{UploadTimeout: 100 * time.Millisecond})
 	in.WaitEmpty()
 }
 

@@ -57,6 +57,7 @@ func TestScript(t *testing.T) {
 			"exits":      scriptExits,
 			"freeport":   scriptFreePort,
 			"http":       scriptHTTP,
+			"metrics":    scriptMetrics,
 			"random":     scriptRandom,
 			"reap":       scriptReap,
 			"serve":      scriptServe,
@@ -142,14 +143,14 @@ func scriptStart(ts *testscript.TestScript, _ bool, args []string) {
 }
 
 // serve [FLAGS...] starts the process "serve" on free ports, waits until it is
-// ready, and sets NATS_URL and HTTP_URL. Run again, it reuses data and port.
+// ready, and sets NATS, NATS_URL and HTTP_URL. Run again, it reuses the data
+// and the address NATS.
 func scriptServe(ts *testscript.TestScript, _ bool, args []string) {
-	listen := "127.0.0.1:0"
-	if _, address, ok := strings.Cut(ts.Getenv("NATS_URL"), "://"); ok {
-		listen = address
+	if ts.Getenv("NATS") == "" {
+		scriptFreePort(ts, false, []string{"NATS"})
 	}
 	ts.Setenv("NATS_URL", "")
-	scriptStart(ts, false, append([]string{"serve", "serve", "--data", "data", "--listen", listen,
+	scriptStart(ts, false, append([]string{"serve", "serve", "--data", "data", "--listen", ts.Getenv("NATS"),
 		"--http", "127.0.0.1:0", "--sweep-interval", "50ms", "--grace", "100ms"}, args...))
 	scriptAwait(ts, false, []string{"serve.err", `msg=ready .*nats=(\S+) .*http=(\S+)`, "NATS_URL", "HTTP_URL"})
 }
@@ -239,17 +240,21 @@ func scriptExits(ts *testscript.TestScript, _ bool, args []string) {
 	}
 }
 
-// freeport VAR... sets each variable to a loopback HOST:PORT that nothing
-// listens on. The ports lie below the range that the kernel hands out itself.
+// freeport VAR... sets each variable to a loopback HOST:PORT that stays free
+// for this transcript. The kernel hands out no port this low by itself, and
+// other tests pass over one whose UDP twin is taken.
 func scriptFreePort(ts *testscript.TestScript, _ bool, args []string) {
 	for _, name := range args {
 		poll(ts, "a free port", func() bool {
-			l, err := net.Listen("tcp", fmt.Sprint("127.0.0.1:", 12000+rand.IntN(20000)))
-			if err == nil {
-				ts.Setenv(name, l.Addr().String())
-				l.Close()
+			address := fmt.Sprint("127.0.0.1:", 12000+rand.IntN(20000))
+			claim, err := net.ListenPacket("udp", address)
+			if err != nil {
+				return false
 			}
-			return err == nil
+			ts.Defer(func() { claim.Close() })
+			ts.Setenv(name, address)
+			trial, err := net.Listen("tcp", address)
+			return err == nil && trial.Close() == nil
 		})
 	}
 }
@@ -258,25 +263,35 @@ func scriptFreePort(ts *testscript.TestScript, _ bool, args []string) {
 // STATUS, and leaves the body in stdout.
 func scriptHTTP(ts *testscript.TestScript, _ bool, args []string) {
 	needArgs(ts, args, 2, "http STATUS URL [HEADER VALUE]...")
-	req, err := http.NewRequest(http.MethodGet, args[1], nil)
+	awaitAnswer(ts, args[0], "", args[1], args[2:])
+}
+
+// metrics REGEXP scrapes serve until its metrics match, and leaves them in stdout.
+func scriptMetrics(ts *testscript.TestScript, _ bool, args []string) {
+	needArgs(ts, args, 1, "metrics REGEXP")
+	awaitAnswer(ts, "200", args[0], ts.Getenv("HTTP_URL")+"/metrics", nil)
+}
+
+func awaitAnswer(ts *testscript.TestScript, status, pattern, url string, header []string) {
+	req, err := http.NewRequest(http.MethodGet, url, nil)
 	ts.Check(err)
 	req.Close = true
-	for i := 2; i+1 < len(args); i += 2 {
-		req.Header.Set(args[i], args[i+1])
+	for i := 0; i+1 < len(header); i += 2 {
+		req.Header.Set(header[i], header[i+1])
 	}
 	req.Host = req.Header.Get("Host")
-	poll(ts, args[0]+" from "+args[1], func() bool {
+	re := regexp.MustCompile("(?m)" + pattern)
+	var body []byte
+	defer func() { _, _ = ts.Stdout().Write(body) }() // After a failure too, to show the last answer.
+	poll(ts, fmt.Sprintf("%s and %#q from %s", status, pattern, url), func() bool {
 		resp, err := httpClient(ts).Do(req)
 		if err != nil {
 			return false
 		}
 		defer resp.Body.Close()
-		if strconv.Itoa(resp.StatusCode) != args[0] {
-			return false
-		}
-		_, err = io.Copy(ts.Stdout(), resp.Body)
+		body, err = io.ReadAll(resp.Body)
 		ts.Check(err)
-		return true
+		return strconv.Itoa(resp.StatusCode) == status && re.Match(body)
 	})
 }
 
