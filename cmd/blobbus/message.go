@@ -141,45 +141,6 @@ func (l *listener) ready(ctx context.Context, a *app, sub *nats.Subscription) er
 	return nil
 }
 
-// A meteredBody reports how far a body has been read. It can seek if its
-// source can, which lets the store measure a file and read it again.
-type meteredBody struct {
-	source      io.Reader
-	done, total int64
-	update      func(done, total int64)
-	ended       func()
-}
-
-type seekableBody struct{ *meteredBody }
-
-// meterBody wraps source, whose size is total, or -1 if that is not known yet.
-// It calls ended, unless that is nil, at the end of the body.
-func meterBody(source io.Reader, total int64, update func(done, total int64), ended func()) io.Reader {
-	body := &meteredBody{source: source, total: total, update: update, ended: ended}
-	if _, ok := source.(io.Seeker); ok {
-		return seekableBody{body}
-	}
-	return body
-}
-
-func (b *meteredBody) Read(p []byte) (int, error) {
-	n, err := b.source.Read(p)
-	b.done += int64(n)
-	b.update(b.done, b.total)
-	if errors.Is(err, io.EOF) && b.ended != nil {
-		b.ended()
-	}
-	return n, err
-}
-
-func (b seekableBody) Seek(offset int64, whence int) (int64, error) {
-	at, err := b.source.(io.Seeker).Seek(offset, whence)
-	if b.done = at; whence == io.SeekEnd {
-		b.total = at - offset
-	}
-	return at, err
-}
-
 // printBody copies m's body to stdout, and returns how much it wrote.
 func (a *app) printBody(ctx context.Context, m *rpcoffload.Msg) (int64, error) {
 	body, err := m.Open(ctx)

@@ -87,11 +87,15 @@ func (a *app) request(ctx context.Context, rpc *rpcoffload.Client, msg *nats.Msg
 	defer finish()
 	// A body that fits is sent as soon as it has been read, and any other once
 	// it has been stored.
-	sent := func() { timer.Reset(timeout) }
-	reply, err := rpc.RequestFrom(ctx, msg, meterBody(body, -1, update, sent), rpcoffload.Streaming(),
+	read := func(size int64) {
+		if size <= a.nc.MaxPayload() {
+			timer.Reset(timeout)
+		}
+	}
+	reply, err := rpc.RequestFrom(ctx, msg, meterBody(body, -1, update, read), rpcoffload.Streaming(),
 		rpcoffload.WithTransferHook(func(_ context.Context, t rpcoffload.Transfer) {
 			if t.Op == rpcoffload.OpSend {
-				sent()
+				timer.Reset(timeout)
 			}
 		}))
 	switch {
