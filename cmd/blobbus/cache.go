@@ -41,6 +41,9 @@ the copy. A copy that is already there needs no NATS.`,
 		if cfg.Dir == "" {
 			return usagef("name the cache's folder with --dir")
 		}
+		if err := needPositive(cmd.Flags(), "cache-size", "cache-retention"); err != nil {
+			return err
+		}
 		blobs, err := a.blobs()
 		if _, down := errors.AsType[noNATSError](err); down && cacheHas(cfg.Dir, key) {
 			blobs, err = a.blobsOffline()
@@ -51,7 +54,7 @@ the copy. A copy that is already there needs no NATS.`,
 		cfg.Logger = a.logger
 		path, err := cachenode.Fetch(cmd.Context(), blobs, cfg, key)
 		if err != nil {
-			return err
+			return blameArguments(err)
 		}
 		if isTerminal(a.stdout) {
 			path = printable(path)
@@ -96,7 +99,7 @@ func cacheWarmCommand(a *app) *cobra.Command {
 		}
 		report, err := cachenode.Warm(cmd.Context(), blobs, args[0], options()...)
 		if err != nil {
-			return err
+			return blameArguments(err)
 		}
 		return cachePrintReadiness(a, report, *asJSON)
 	}

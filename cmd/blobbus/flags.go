@@ -2,7 +2,9 @@ package main
 
 import (
 	"fmt"
+	"net"
 	"slices"
+	"strconv"
 	"strings"
 	"time"
 
@@ -53,4 +55,23 @@ func (v *parsedValue[T]) Set(text string) error {
 		*v.target = value
 	}
 	return err
+}
+
+// needPositive refuses 0 for flags whose library would read it as "the default".
+func needPositive(flags *pflag.FlagSet, names ...string) error {
+	for _, name := range names {
+		if flags.Lookup(name).Value.String() == "0" {
+			return usagef("--%s must be more than 0", name)
+		}
+	}
+	return nil
+}
+
+// checkAddress refuses a flag's value that is not HOST:PORT.
+func checkAddress(flag, address string) error {
+	_, port, err := net.SplitHostPort(address)
+	if _, portErr := strconv.ParseUint(port, 10, 16); err != nil || portErr != nil {
+		return usagef("--%s %q is not an address: write HOST:PORT, such as 127.0.0.1:9000", flag, address)
+	}
+	return nil
 }

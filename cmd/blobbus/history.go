@@ -36,11 +36,11 @@ the others are stored, and the exit code is 1.`,
 	var interval time.Duration
 	durationVar(cmd.Flags(), &interval, "watch-interval", time.Second, "how often --watch looks")
 	cmd.RunE = func(cmd *cobra.Command, paths []string) error {
-		switch {
-		case *watch && slices.Contains(paths, "-"):
+		if *watch && slices.Contains(paths, "-") {
 			return usagef("--watch needs files or folders, not stdin")
-		case interval <= 0:
-			return usagef("--watch-interval must be more than 0")
+		}
+		if err := needPositive(cmd.Flags(), "watch-interval"); err != nil {
+			return err
 		}
 		blobs, err := a.blobs()
 		if err != nil {

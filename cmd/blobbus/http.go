@@ -48,8 +48,8 @@ type httpServer struct {
 
 // listen checks the settings and binds the port.
 func (h *httpFlags) listen(logger *slog.Logger) (*httpServer, error) {
-	if _, _, err := net.SplitHostPort(h.address); err != nil {
-		return nil, usagef("--http %q is not an address: write HOST:PORT, such as 127.0.0.1:8081", h.address)
+	if err := checkAddress("http", h.address); err != nil {
+		return nil, err
 	}
 	if err := console.CheckAddress(h.address, h.console); err != nil {
 		return nil, usageError{err}

@@ -1,8 +1,8 @@
 package main
 
 import (
+	"cmp"
 	"context"
-	"errors"
 	"fmt"
 	"io"
 	"regexp"
@@ -64,17 +64,14 @@ If the worker has gone, its last words are read.`,
 	durationVar(flags, &c.timeout, "timeout", 5*time.Second, "how long a worker may stay silent")
 	cmd.ValidArgsFunction = c.complete
 	cmd.RunE = func(cmd *cobra.Command, args []string) error {
-		if err := c.parse(args); err != nil {
+		if err := cmp.Or(c.parse(args), needPositive(flags, "timeout")); err != nil {
 			return err
 		}
 		err := c.run(cmd.Context())
-		if errors.Is(err, objectstore.ErrInvalid) {
-			return usagef("%v", err)
-		}
 		if c.follow && cmd.Context().Err() != nil {
 			return nil
 		}
-		return err
+		return blameArguments(err)
 	}
 	return cmd
 }

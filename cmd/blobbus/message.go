@@ -38,7 +38,7 @@ func (a *app) messageClient(f *sendFlags) (*rpcoffload.Client, error) {
 	})}
 	if f != nil {
 		if f.ttl <= 0 {
-			return nil, usagef("--ttl must be more than zero")
+			return nil, usagef("--ttl must be more than 0")
 		}
 		opts = append(opts, rpcoffload.WithCompression(f.compress), rpcoffload.WithTTL(f.ttl))
 		if f.durable {

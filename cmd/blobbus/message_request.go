@@ -36,8 +36,8 @@ func requestCommand(a *app) *cobra.Command {
 		if err != nil {
 			return err
 		}
-		if timeout <= 0 {
-			return usagef("--timeout must be more than zero")
+		if err := needPositive(cmd.Flags(), "timeout"); err != nil {
+			return err
 		}
 		if !cmd.Flags().Changed("ttl") {
 			send.ttl = max(send.ttl, timeout)

@@ -38,6 +38,12 @@ A service that takes and gives oversized messages is both sender and receiver.`,
 		if *buckets < 1 || *buckets > 64 {
 			return usagef("--local-buckets is %d: use 1 to 64", *buckets)
 		}
+		for i, subject := range *subjects {
+			var err error
+			if (*subjects)[i], err = parseSubject(subject, true); err != nil {
+				return err
+			}
+		}
 		// Making a client checks the names, and does not use the connection.
 		blobs, err := objectstore.New(&nats.Conn{}, objectstore.WithNamespace(a.namespace), objectstore.WithDomain(a.domain))
 		if err != nil {

@@ -44,7 +44,7 @@ That server requires of its clients whichever of --token, --user with
 		if err := natsFlags.resolve(a, cmd.Flags()); err != nil {
 			return err
 		}
-		config, err := store.resolve()
+		config, err := store.resolve(cmd.Flags())
 		if err != nil {
 			return err
 		}
@@ -99,18 +99,10 @@ func (s *storeFlags) addFlags(flags *pflag.FlagSet) {
 
 // resolve translates the flags' zeros, which the library would take to mean
 // its defaults.
-func (s *storeFlags) resolve() (server.Config, error) {
+func (s *storeFlags) resolve(flags *pflag.FlagSet) (server.Config, error) {
 	c := s.config
-	for _, f := range []struct {
-		name  string
-		value int64
-	}{
-		{"sweep-interval", int64(c.SweepInterval)}, {"upload-timeout", int64(c.UploadTimeout)},
-		{"scrub-rate", c.ScrubRate}, {"max-awaiting-copy", c.MaxAwaitingCopy}, {"max-blob-size", c.MaxBlobSize},
-	} {
-		if f.value == 0 {
-			return c, usagef("--%s must be more than 0", f.name)
-		}
+	if err := needPositive(flags, "sweep-interval", "upload-timeout", "scrub-rate", "max-awaiting-copy", "max-blob-size"); err != nil {
+		return c, err
 	}
 	if c.Replicas < 0 || c.LocalBuckets < 0 {
 		return c, usagef("--replicas and --local-buckets cannot be negative")

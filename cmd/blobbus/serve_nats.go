@@ -3,7 +3,6 @@ package main
 import (
 	"errors"
 	"fmt"
-	"math"
 	"os"
 	"path/filepath"
 	"runtime"
@@ -68,11 +67,11 @@ func (n *natsFlags) resolve(a *app, all *pflag.FlagSet) (err error) {
 		}
 	}
 
-	c := &n.config
-	if (c.ClusterListen == "") != (len(c.Routes) == 0) {
-		return usagef("--cluster-listen and --routes go together")
+	if err := n.check(); err != nil {
+		return err
 	}
-	c.MaxPayload, c.Domain, c.Logger = int(min(n.maxPayload, math.MaxInt32)), a.domain, a.logger
+	c := &n.config
+	c.MaxPayload, c.Domain, c.Logger = int(n.maxPayload), a.domain, a.logger
 	if c.ConfigFile != "" {
 		// The file has the say on the address and the logins; the connection
 		// flags are how the BlobServer logs in.
@@ -94,6 +93,25 @@ func (n *natsFlags) resolve(a *app, all *pflag.FlagSet) (err error) {
 		}
 	}
 	return n.requireLogin(a.connection)
+}
+
+// check finds the mistakes that no restart would cure, so that they exit as a
+// wrong call and name their flag.
+func (n *natsFlags) check() error {
+	c := n.config
+	switch {
+	case (c.ClusterListen == "") != (len(c.Routes) == 0):
+		return usagef("--cluster-listen and --routes go together")
+	case (c.CertFile == "") != (c.KeyFile == ""):
+		return usagef("--listen-cert and --listen-key go together")
+	case n.maxPayload > 64<<20:
+		return usagef("--max-payload is over 64 MiB, the most that NATS allows")
+	case c.ClusterListen != "":
+		if err := checkAddress("cluster-listen", c.ClusterListen); err != nil {
+			return err
+		}
+	}
+	return checkAddress("listen", c.Listen)
 }
 
 // requireLogin makes the embedded server ask for the login that the same

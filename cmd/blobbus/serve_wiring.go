@@ -59,7 +59,7 @@ func wireConsole(lc fx.Lifecycle, a *app, flags *httpFlags, web *webPart, _ *nat
 		config.Metrics, config.Ready, config.Logger = m.handler(blobs, a.logger), ready.check, a.logger
 		handler, err := console.New(blobs, logship.NewHandler(logship.NewClient(blobs)), config)
 		if err != nil {
-			return err
+			return usageError{err}
 		}
 		web.serve(handler)
 		return nil
@@ -72,7 +72,7 @@ func wireBlobServer(ctx context.Context, lc fx.Lifecycle, a *app, config server.
 		func() (err error) {
 			config.Namespace, config.Domain, config.Logger, config.Observe = a.namespace, a.domain, a.logger, m.observe
 			blobServer, err = server.Start(ctx, a.nc, config)
-			return err
+			return blameArguments(err)
 		},
 		func() error { return blobServer.Close() },
 	))

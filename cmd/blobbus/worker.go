@@ -11,7 +11,6 @@ import (
 
 	"github.com/blobbus/blobbus/cachenode"
 	"github.com/blobbus/blobbus/logship"
-	"github.com/blobbus/blobbus/objectstore"
 )
 
 func workerCommands(a *app) []*cobra.Command {
@@ -58,7 +57,12 @@ to its own stdout. If that is all it does, it ends when its input does.`,
 	_ = cmd.MarkFlagRequired("name") // It was defined above.
 	_ = cmd.MarkFlagDirname("logs")
 	_ = cmd.MarkFlagDirname("cache")
-	cmd.RunE = func(cmd *cobra.Command, _ []string) error { return w.run(cmd.Context(), a) }
+	cmd.RunE = func(cmd *cobra.Command, _ []string) error {
+		if err := needPositive(flags, "cache-size", "cache-retention"); err != nil {
+			return err
+		}
+		return blameArguments(w.run(cmd.Context(), a))
+	}
 	return cmd
 }
 
@@ -90,9 +94,7 @@ func (w *workerFlags) run(ctx context.Context, a *app) (err error) {
 	}
 	w.agent.LastWords, w.agent.Logger = int(min(w.lastWords, 1<<30)), a.logger
 	agent, err := logship.StartAgent(ctx, blobs, w.agent)
-	if errors.Is(err, objectstore.ErrInvalid) {
-		return usagef("%v", err)
-	} else if err != nil {
+	if err != nil {
 		return err
 	}
 	defer func() {
