@@ -14,7 +14,7 @@ import (
 func (a *app) writeOutput(path string, write func(io.Writer) error) error {
 	switch {
 	case path == "" && isTerminal(a.stdout):
-		return write(&textOnly{w: a.stdout})
+		return write(&textOnly{w: a.stdout, cure: "use -o FILE, or -o - to print them anyway"})
 	case path == "" || path == "-":
 		return write(a.stdout)
 	}
@@ -73,11 +73,12 @@ func replaceFile(path string, existing os.FileInfo, write func(io.Writer) error)
 	return os.Rename(f.Name(), target)
 }
 
-var errNotText = errors.New("these bytes are not plain text and could upset the terminal: use -o FILE, or -o - to print them anyway")
+var errNotText = errors.New("these bytes are not plain text and could upset the terminal")
 
 // textOnly passes text on, and stops at a write that holds a control code.
 type textOnly struct {
 	w    io.Writer
+	cure string
 	last byte
 }
 
@@ -86,7 +87,7 @@ func (t *textOnly) Write(p []byte) (int, error) {
 		c0 := b < ' ' && b != '\t' && b != '\n' && b != '\r'
 		c1 := t.last == 0xC2 && b >= 0x80 && b < 0xA0 // in UTF-8
 		if c0 || c1 {
-			return 0, errNotText
+			return 0, fmt.Errorf("%w: %s", errNotText, t.cure)
 		}
 		t.last = b
 	}

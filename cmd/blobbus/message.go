@@ -148,7 +148,10 @@ func (a *app) printBody(ctx context.Context, m *rpcoffload.Msg) (int64, error) {
 		return 0, err
 	}
 	defer body.Close()
-	if !isTerminal(a.stderr) || isTerminal(a.stdout) {
+	switch {
+	case isTerminal(a.stdout):
+		return io.Copy(&textOnly{w: a.stdout, cure: `send them to a file, or add "| cat" to print them anyway`}, body)
+	case !isTerminal(a.stderr):
 		return io.Copy(a.stdout, body)
 	}
 	update, finish := a.progress("receiving")

@@ -18,7 +18,7 @@ func subCommand(a *app) *cobra.Command {
 		Use:   "sub SUBJECT",
 		Short: "Print messages of any size",
 		Long: `Print messages of any size: bodies on stdout, byte for byte with nothing
-between them, and a log line for each on stderr.
+between them, and a log line for each on stderr. A terminal gets only text.
 
 It counts as one receiver of a publish, unless --no-ack is given. Requests and
 replies it only watches, leaving their bodies to those they are meant for.`,

@@ -10,6 +10,8 @@ import (
 
 	"github.com/stretchr/testify/require"
 	"golang.org/x/sys/unix"
+
+	"github.com/blobbus/blobbus/rpcoffload"
 )
 
 // onTerminal returns what run shows on a pseudo-terminal.
@@ -54,5 +56,17 @@ func TestBinaryReachesATerminalOnlyOnRequest(t *testing.T) {
 		a := &app{stdout: terminal}
 		require.ErrorIs(t, a.writeOutput("", write), errNotText)
 		require.NoError(t, a.writeOutput("-", write))
+	}))
+}
+
+func TestMessagesCannotDriveATerminal(t *testing.T) {
+	require.Equal(t, "text", onTerminal(t, func(terminal *os.File) {
+		a := &app{stdout: terminal}
+		for body, want := range map[string]error{"text": nil, "\x1b[2J": errNotText} {
+			m := new(rpcoffload.Msg)
+			m.Data = []byte(body)
+			_, err := a.printBody(t.Context(), m)
+			require.ErrorIs(t, err, want)
+		}
 	}))
 }
