@@ -37,7 +37,8 @@ func workerCommand(a *app) *cobra.Command {
 		Long: `Serve this machine's logs, and keep a cache of artifacts. A worker opens no port.
 
 With --stdin it serves what is piped to it as the log "stdout", and passes it on
-to its own stdout. If that is all it does, it ends when its input does.`,
+to its own stdout. If that is all it does, it ends when its input does. It
+waits for a NATS that is down, where any other worker fails.`,
 		Example: `  blobbus worker --name w1 --logs /var/log/app --cache /var/cache/blobbus
   ./service 2>&1 | blobbus worker --name w2 --stdin`,
 	}
@@ -80,6 +81,11 @@ func (w *workerFlags) run(ctx context.Context, a *app) (err error) {
 		go func() { inputEnded <- workerTee(a.stdin, w.agent.Stdout, a.stdout) }()
 	}
 	blobs, err := a.blobs()
+	if _, down := errors.AsType[noNATSError](err); down && w.stdin {
+		// Giving up would close the pipe, and so end the service in front.
+		a.logger.Warn("passing standard input on until NATS answers", "error", err)
+		blobs, err = a.blobsOffline()
+	}
 	if err != nil {
 		return err
 	}
