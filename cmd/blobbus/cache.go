@@ -13,10 +13,10 @@ import (
 	"github.com/blobbus/blobbus/objectstore"
 )
 
-func cacheCommands(a *app) []*cobra.Command {
+func cacheCommand(a *app) *cobra.Command {
 	cmd := &cobra.Command{Use: "cache", Short: "Use, warm and list the workers' caches"}
 	cmd.AddCommand(cacheGetCommand(a), cacheWarmCommand(a), cacheListCommand(a))
-	return []*cobra.Command{cmd}
+	return cmd
 }
 
 func cacheGetCommand(a *app) *cobra.Command {

@@ -15,10 +15,10 @@ import (
 	"github.com/blobbus/blobbus/objectstore"
 )
 
-func historyCommands(a *app) []*cobra.Command {
+func historyCommand(a *app) *cobra.Command {
 	cmd := &cobra.Command{Use: "history", Short: "Store and serve the archives of finished jobs"}
 	cmd.AddCommand(historyImportCommand(a), historyServeCommand(a), historyListCommand(a), historyRemoveCommand(a))
-	return []*cobra.Command{cmd}
+	return cmd
 }
 
 func historyImportCommand(a *app) *cobra.Command {

@@ -31,8 +31,8 @@ func historyServeCommand(a *app) *cobra.Command {
 	durationVar(flags, &cfg.MaxAge, "max-age", 0, "delete archives that ended longer ago, from the store too")
 	web.addFlags(flags, "127.0.0.1:8082")
 	cmd.RunE = func(cmd *cobra.Command, _ []string) error {
-		if cfg.MaxArchives < 0 || cfg.MaxAge < 0 {
-			return usagef("--max-archives and --max-age cannot be negative: 0 keeps everything")
+		if cfg.MaxArchives < 0 {
+			return usagef("--max-archives cannot be negative: 0 keeps everything")
 		}
 		cfg.Storage, cfg.Logger, web.console.Logger = history.Storage(storage), a.logger, a.logger
 		return historyServe(cmd.Context(), a, cfg, web)

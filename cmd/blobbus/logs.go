@@ -118,18 +118,12 @@ func (c *logsCall) parse(args []string) error {
 	return nil
 }
 
-func (c *logsCall) connect() error {
-	blobs, err := c.blobs()
-	if err == nil {
-		c.client = logship.NewClient(blobs, logship.WithTimeout(c.timeout))
-	}
-	return err
-}
-
 func (c *logsCall) run(ctx context.Context) error {
-	if err := c.connect(); err != nil {
+	blobs, err := c.blobs()
+	if err != nil {
 		return err
 	}
+	c.client = logship.NewClient(blobs, logship.WithTimeout(c.timeout))
 	switch {
 	case c.worker == "":
 		return c.listWorkers(ctx)
@@ -233,23 +227,24 @@ func (p *logsProgress) Write(data []byte) (int, error) {
 	return n, err
 }
 
-func (c *logsCall) complete(cmd *cobra.Command, args []string, _ string) (names []string, _ cobra.ShellCompDirective) {
-	ctx, cancel := context.WithTimeout(cmd.Context(), 2*time.Second)
-	defer cancel()
-	if c.all || len(args) > 1 || c.connect() != nil {
+// complete offers workers, and then a worker's files.
+func (c *logsCall) complete(cmd *cobra.Command, args []string, _ string) ([]string, cobra.ShellCompDirective) {
+	if c.all || len(args) > 1 {
 		return nil, cobra.ShellCompDirectiveNoFileComp
 	}
-	// A failure just offers nothing.
-	if len(args) == 0 {
-		workers, _ := c.client.Workers(ctx)
-		for _, w := range workers {
-			names = append(names, printable(w.ID))
+	return c.app.complete(cmd, func(ctx context.Context, blobs *objectstore.Client) (names []string) {
+		client := logship.NewClient(blobs)
+		if len(args) == 0 {
+			workers, _ := client.Workers(ctx)
+			for _, w := range workers {
+				names = append(names, printable(w.ID))
+			}
+			return names
 		}
-	} else {
-		files, _ := c.client.Files(ctx, args[0])
+		files, _ := client.Files(ctx, args[0])
 		for _, f := range files {
 			names = append(names, printable(f.Name))
 		}
-	}
-	return names, cobra.ShellCompDirectiveNoFileComp
+		return names
+	})
 }

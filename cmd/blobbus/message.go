@@ -15,10 +15,6 @@ import (
 	"github.com/blobbus/blobbus/rpcoffload"
 )
 
-func messageCommands(a *app) []*cobra.Command {
-	return []*cobra.Command{requestCommand(a), replyCommand(a), pubCommand(a), subCommand(a)}
-}
-
 // sendFlags are a sender's choices for an oversized body.
 type sendFlags struct {
 	compress, durable bool

@@ -4,7 +4,6 @@ import (
 	"io"
 	"log/slog"
 	"os"
-	"slices"
 	"strings"
 
 	"github.com/nats-io/nats.go"
@@ -65,10 +64,10 @@ Exit codes: 0 for success, 1 for a failure, 2 for a wrong call.`,
 
 	addGroup(root, "Blobs", putCommand(a), getCommand(a), lsCommand(a), statCommand(a), rmCommand(a),
 		holdCommand(a), releaseCommand(a), jobCommand(a))
-	addGroup(root, "Messages", messageCommands(a)...)
-	addGroup(root, "Workers", append(workerCommands(a), cacheCommands(a)...)...)
-	addGroup(root, "Installation", slices.Concat([]*cobra.Command{serveCommand(a), statusCommand(a), scrubCommand(a)},
-		historyCommands(a), []*cobra.Command{benchCommand(a), permissionsCommand(a)})...)
+	addGroup(root, "Messages", requestCommand(a), replyCommand(a), pubCommand(a), subCommand(a))
+	addGroup(root, "Workers", workerCommand(a), logsCommand(a), cacheCommand(a))
+	addGroup(root, "Installation", serveCommand(a), statusCommand(a), scrubCommand(a), historyCommand(a),
+		benchCommand(a), permissionsCommand(a))
 
 	root.AddCommand(versionCommand(a))
 	root.SetVersionTemplate(versionLine())

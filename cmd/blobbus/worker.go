@@ -13,10 +13,6 @@ import (
 	"github.com/blobbus/blobbus/logship"
 )
 
-func workerCommands(a *app) []*cobra.Command {
-	return []*cobra.Command{workerCommand(a), logsCommand(a)}
-}
-
 // workerStdinGrace is how long a worker that is told to stop reads on. The
 // service in front of it usually got the same signal, and is saying goodbye.
 const workerStdinGrace = time.Second
