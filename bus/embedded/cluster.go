@@ -74,9 +74,24 @@ func freeAddresses(n int) (addresses []string, err error) {
 			return nil, err
 		}
 		defer l.Close()
+		reserve(l)
 		addresses = append(addresses, l.Addr().String())
 	}
 	return addresses, nil
+}
+
+// reserve leaves a connection to l's port in TIME_WAIT. For a minute Linux then
+// gives that port only to a listener that names it, and not to whichever process
+// next asks for a free one.
+func reserve(l net.Listener) {
+	client, err := net.Dial("tcp", l.Addr().String())
+	if err != nil {
+		return
+	}
+	defer client.Close()
+	if accepted, err := l.Accept(); err == nil {
+		_ = accepted.Close() // The side that closes first is the one that waits.
+	}
 }
 
 // URL returns all nodes' addresses, in the form that nats.Connect takes.

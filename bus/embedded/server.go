@@ -14,7 +14,10 @@ import (
 	"github.com/nats-io/nats.go"
 )
 
-const startTimeout = 5 * time.Minute // Recovering a large store takes a while.
+const (
+	startTimeout   = 5 * time.Minute  // Recovering a large store takes a while.
+	connectTimeout = 30 * time.Second // The server is in this process, so silence only means a busy machine.
+)
 
 // A Server is a running nats-server.
 type Server struct {
@@ -98,7 +101,7 @@ func (s *Server) URL() string { return s.url }
 // pass the authentication and TLS that [Config] sets; a login that only the
 // ConfigFile defines must be among opts.
 func (s *Server) Connect(opts ...nats.Option) (*nats.Conn, error) {
-	var all []nats.Option
+	all := []nats.Option{nats.Timeout(connectTimeout)}
 	if s.login != nil {
 		all = append(all, s.login)
 	}

@@ -1,7 +1,6 @@
 package embedded_test
 
 import (
-	"net"
 	"os"
 	"path/filepath"
 	"strings"
@@ -32,10 +31,9 @@ func connect(t *testing.T, s *embedded.Server) *nats.Conn {
 
 func freeAddress(t *testing.T) string {
 	t.Helper()
-	l, err := net.Listen("tcp", "127.0.0.1:0")
+	addresses, err := embedded.FreeAddresses(1)
 	require.NoError(t, err)
-	defer l.Close()
-	return l.Addr().String()
+	return addresses[0]
 }
 
 func writeFile(t *testing.T, content string) string {
