@@ -13,7 +13,8 @@ const (
 	// maxBacklog bounds the messages that a consumer looks ahead to.
 	maxBacklog = 1 << 14
 
-	// detachTimeout is how long a stream may take to answer a progress report.
+	// detachTimeout is how long a message that is ready waits for its stream to
+	// answer a progress report.
 	detachTimeout = 2 * time.Second
 )
 
@@ -157,9 +158,13 @@ func (c *consumption) lookAhead(raw jetstream.Msg, job *loading) bool {
 	select {
 	case <-started:
 	case <-time.After(detachTimeout):
-		verdict <- false
-		_ = sub.Unsubscribe()
-		return false
+		select {
+		case <-started:
+		case <-job.done:
+			verdict <- false
+			_ = sub.Unsubscribe()
+			return false
+		}
 	}
 
 	c.mu.Lock()
