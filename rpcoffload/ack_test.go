@@ -80,8 +80,10 @@ func TestDeadlineFreesTheBodyOfADeadReceiver(t *testing.T) {
 	w := start(t)
 	p := w.peer()
 	w.tap("x")
-	require.NoError(t, p.Publish("x", body(big), rpcoffload.WithReceivers(1), rpcoffload.WithTTL(500*time.Millisecond)))
-	require.NoError(t, p.Publish("x", body(big), rpcoffload.WithTTL(500*time.Millisecond)))
+	require.NoError(t, p.Publish("x", body(big), rpcoffload.WithReceivers(1), rpcoffload.WithTTL(longTTL)))
+	require.NoError(t, p.Publish("x", body(big), rpcoffload.WithTTL(longTTL)))
+	require.Len(t, w.stored(), 2)
+	w.expire()
 	w.WaitEmpty()
 }
 
@@ -150,7 +152,9 @@ func TestForwardingAFreedBodySendsItsBytesAgain(t *testing.T) {
 	require.NoError(t, p.Publish("x", body(big)))
 	m := must(sub.NextMsg(patience))
 	w.WaitEmpty()
-	require.NoError(t, p.Forward(w.ctx, "x", m))
+	var sent rpcoffload.Transfer
+	require.NoError(t, p.Forward(w.ctx, "x", m, rpcoffload.WithTransferHook(func(_ context.Context, tr rpcoffload.Transfer) { sent = tr })))
+	require.Equal(t, []any{rpcoffload.OpSend, int64(big)}, []any{sent.Op, sent.Bytes})
 	same(t, body(big), must(sub.NextMsg(patience)).Data)
 	w.WaitEmpty()
 }

@@ -87,9 +87,17 @@ func TestBodyThatCannotBeHadFailsBothEnds(t *testing.T) {
 func TestReplyThatCannotBeHadFailsTheRequest(t *testing.T) {
 	w := start(t)
 	from, to := w.peer(), w.peer()
-	to.serve("gone", echo, afterStoring(w.loseBodies))
+	step, failed := make(chan struct{}), make(chan error, 1)
+	to.serve("gone", echo, afterStoring(func() { step <- struct{}{}; step <- struct{}{} }))
 	to.serve("large", echo)
-	_, err := from.Request("gone", body(big), patience)
+	go func() {
+		_, err := from.Request("gone", body(big), patience)
+		failed <- err
+	}()
+	next(t, step)
+	w.loseBodies()
+	next(t, step)
+	err := next(t, failed)
 	require.ErrorIs(t, err, objectstore.ErrNotFound)
 	require.NotErrorIs(t, err, rpcoffload.ErrRemote)
 	_, err = from.Request("large", body(big), patience, rpcoffload.WithMaxSize(big-1))
@@ -127,6 +135,18 @@ func TestReplyThatCannotBeStoredFailsBothEnds(t *testing.T) {
 		require.Error(t, next(t, returned))
 	}
 	w.WaitEmpty()
+}
+
+func TestFailureThatIsPassedOnStaysAFailure(t *testing.T) {
+	w := start(t)
+	p := w.peer()
+	p.serve("upstream", func(m *rpcoffload.Msg) { _ = m.RespondError(rpcoffload.ErrTooLarge) })
+	upstream := func() *nats.Msg { return must(p.nc.Request("upstream", nil, patience)) }
+	p.serve("proxy", func(m *rpcoffload.Msg) { _ = m.RespondMsg(upstream()) }, rpcoffload.WithThreshold(1))
+	p.serve("recover", func(m *rpcoffload.Msg) { _ = m.RespondMsg(&nats.Msg{Header: upstream().Header, Data: []byte("mine")}) })
+	_, err := p.Request("proxy", nil, patience)
+	require.ErrorIs(t, err, rpcoffload.ErrTooLarge)
+	require.Equal(t, "mine", string(must(p.Request("recover", nil, patience)).Data))
 }
 
 func TestBadReferencesAreRefused(t *testing.T) {

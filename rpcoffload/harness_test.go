@@ -22,6 +22,7 @@ const (
 	maxPayload = 32 << 10
 	big        = 3*maxPayload + 17
 	patience   = time.Minute
+	longTTL    = time.Hour
 )
 
 // A world is one installation, whose store must be empty when the test ends.
@@ -119,6 +120,18 @@ func (w *world) sweep() {
 	w.t.Helper()
 	require.NoError(w.t, w.Server.Sweep(w.ctx))
 	require.NoError(w.t, w.Server.Sweep(w.ctx))
+}
+
+// expire checks that every hold was given longTTL, and makes it run out now.
+// A short TTL could run out before the test had got this far.
+func (w *world) expire() {
+	w.t.Helper()
+	for _, info := range w.stored() {
+		for _, h := range info.Holds {
+			require.WithinDuration(w.t, time.Now().Add(longTTL), h.Expires, patience)
+			require.NoError(w.t, w.Blobs.Renew(w.ctx, info.Key, h.Name, time.Millisecond))
+		}
+	}
 }
 
 // loseBodies deletes every blob from under its holders.

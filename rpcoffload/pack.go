@@ -102,8 +102,12 @@ func (c *Client) pack(ctx context.Context, s *settings, o outgoing) (packed, err
 			return packed{}, fmt.Errorf("reading the body for %s: %w", o.subject, err)
 		}
 	}
+	// A message that was received without this package can be passed on.
+	if isFailure(header, o.data) {
+		o.header = header
+		return packed{msg: new(o.asItIs())}, nil
+	}
 	if isStub(o.data) {
-		// A message that was received without this package is being passed on.
 		ref, err := c.parseRef(header)
 		if err != nil {
 			return packed{}, fmt.Errorf("the body for %s is a stub, so load or forward the message that it stands for: %w", o.subject, err)
@@ -143,7 +147,7 @@ func (c *Client) offload(ctx context.Context, s *settings, o outgoing) (packed, 
 	start := time.Now()
 	info, hold, err := c.store(ctx, s, o)
 	transfer := Transfer{Op: OpSend, Subject: o.subject, Header: o.header, Key: info.Key, Bytes: info.Size, Err: err}
-	if !o.blob.IsZero() {
+	if hold != objectstore.DeliveryHold {
 		transfer.Op, transfer.Key, transfer.Bytes = OpForward, o.blob, 0
 	}
 	s.observe(ctx, start, transfer)

@@ -53,8 +53,8 @@ func (r *receiver) unpack(raw *nats.Msg) *Msg {
 		return m
 	}
 	m.Header = unmarked(raw.Header)
-	if report := raw.Header[errorHeader]; len(report) > 0 && hasMagic(raw.Data) {
-		m.broken = parseFailure(report[0])
+	if isFailure(raw.Header, raw.Data) {
+		m.broken = parseFailure(raw.Header.Get(errorHeader))
 		return m
 	}
 	if raw.Header[objectstore.RefHeader] == nil && !isStub(raw.Data) {

@@ -61,8 +61,11 @@ func TestUnansweredRequestsFreeTheirBodies(t *testing.T) {
 		w.WaitEmpty()
 	}
 
-	_, err = p.Request("deaf", body(big), 300*time.Millisecond)
-	require.ErrorIs(t, err, nats.ErrTimeout)
+	// Between them, these run out at every step of storing and waiting.
+	for timeout := 10 * time.Microsecond; timeout < 200*time.Millisecond; timeout += timeout / 2 {
+		_, err = p.Request("deaf", body(big), timeout)
+		require.ErrorIs(t, err, nats.ErrTimeout)
+	}
 	_, err = p.Request("deaf", nil, time.Millisecond)
 	require.Equal(t, nats.ErrTimeout, err)
 	w.WaitEmpty()
@@ -254,13 +257,25 @@ func TestManyLargeRequestsShareOneConnectionWithSmallOnes(t *testing.T) {
 	}
 	w := start(t, blobtest.WithNATS(embedded.Config{}))
 	from, to := w.peer(), w.peer()
-	checksum := func(m *rpcoffload.Msg, data []byte) error {
-		sum := crc32.NewIEEE()
-		_, err := io.Copy(sum, must(m.Open(w.ctx)))
-		if err == nil && sum.Sum32() != crc32.ChecksumIEEE(data) {
+	small := func() error {
+		m, err := from.RequestWithContext(w.ctx, "small", body(100))
+		if err == nil && !bytes.Equal(body(100), m.Data) {
+			err = errors.New("wrong bytes in a small reply")
+		}
+		return err
+	}
+	// Each reader stops half way for a small request, so that on any machine some
+	// are made in the thick of the transfers.
+	requestSum, replySum := crc32.ChecksumIEEE(request), crc32.ChecksumIEEE(reply)
+	checksum := func(m *rpcoffload.Msg, want uint32) error {
+		sum, r := crc32.NewIEEE(), must(m.Open(w.ctx))
+		_, firstErr := io.CopyN(sum, r, m.Size()/2)
+		smallErr := small()
+		_, err := io.Copy(sum, r)
+		if err == nil && sum.Sum32() != want {
 			err = errors.New("wrong bytes")
 		}
-		return errors.Join(err, m.Ack())
+		return errors.Join(firstErr, smallErr, err, m.Ack())
 	}
 	const callers = 64
 	var arrived, stored sync.WaitGroup // so that all 64 read at once, on each side
@@ -271,7 +286,7 @@ func TestManyLargeRequestsShareOneConnectionWithSmallOnes(t *testing.T) {
 		go func() {
 			arrived.Done()
 			arrived.Wait()
-			assert.NoError(t, checksum(m, request))
+			assert.NoError(t, checksum(m, requestSum))
 			assert.NoError(t, m.Respond(reply))
 		}()
 	}, rpcoffload.Streaming(), rpcoffload.ManualAck())
@@ -282,20 +297,18 @@ func TestManyLargeRequestsShareOneConnectionWithSmallOnes(t *testing.T) {
 			m, err := from.RequestWithContext(w.ctx, "large", request, rpcoffload.Streaming())
 			stored.Done()
 			if stored.Wait(); err == nil {
-				err = checksum(m, reply)
+				err = checksum(m, replySum)
 			}
 			results <- err
 		}()
 	}
-	answered := 0
-	for ; len(results) < callers; answered++ {
-		same(t, body(100), must(from.RequestWithContext(w.ctx, "small", body(100))).Data)
+	for len(results) < callers {
+		require.NoError(t, small())
 		time.Sleep(20 * time.Millisecond)
 	}
 	for range callers {
 		require.NoError(t, <-results)
 	}
-	require.Greater(t, answered, 3)
 	for _, p := range []*peer{from, to} {
 		require.Zero(t, p.nc.Stats().Reconnects)
 		require.NoError(t, p.nc.LastError())

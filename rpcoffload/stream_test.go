@@ -17,15 +17,17 @@ import (
 	"github.com/blobbus/blobbus/rpcoffload"
 )
 
-const shortTTL = time.Second
-
 func (w *world) consumer(s jetstream.Stream, name string) jetstream.Consumer {
 	return must(s.CreateConsumer(w.ctx, jetstream.ConsumerConfig{Durable: name}))
 }
 
 func (w *world) waitBound() {
 	w.t.Helper()
-	w.until("a stream holds the blob", func() bool { return w.stored()[0].Holds[0].Stream != "" })
+	w.until("a stream holds the blob", func() bool {
+		blobs := w.stored()
+		require.Len(w.t, blobs, 1)
+		return slices.ContainsFunc(blobs[0].Holds, func(h objectstore.Hold) bool { return h.Stream != "" })
+	})
 }
 
 func TestBodyOutlivesRedeliveryReplayAndARestart(t *testing.T) {
@@ -178,20 +180,20 @@ func TestMessageTooLargeForItsStreamIsSentAgainInOrder(t *testing.T) {
 	w.WaitEmpty()
 }
 
-func TestStockErrorHandlerMayRetryARefusedPublish(t *testing.T) {
+func TestStockErrorHandlerMayRetryARefusedPublishUntilTheTTL(t *testing.T) {
 	w := start(t)
-	p := w.peer()
-	retried := make(chan error, 1)
-	js := p.JetStream(must(jetstream.New(p.nc, jetstream.WithPublishAsyncErrHandler(func(stock jetstream.JetStream, msg *nats.Msg, _ error) {
-		go func() {
-			_, err := stock.PublishMsg(w.ctx, msg, jetstream.WithExpectLastSequence(0))
-			retried <- err
-		}()
-	}))))
+	p := w.peer(rpcoffload.WithTTL(longTTL))
+	refused := make(chan *nats.Msg, 2)
+	stock := must(jetstream.New(p.nc, jetstream.WithPublishAsyncErrHandler(func(_ jetstream.JetStream, msg *nats.Msg, _ error) { refused <- msg })))
+	js := p.JetStream(stock)
+	for _, size := range []int{big, big + 1} {
+		_, err := result(js.PublishAsync("s.x", body(size), jetstream.WithRetryAttempts(0)))
+		require.ErrorIs(t, err, jetstream.ErrNoStreamResponse)
+	}
 	s := w.stream(js, jetstream.StreamConfig{Name: "s"})
-	_, err := result(js.PublishAsync("s.x", body(big), jetstream.WithExpectLastSequence(9)))
-	require.Error(t, err)
-	require.NoError(t, next(t, retried))
+	must(stock.PublishMsg(w.ctx, next(t, refused)))
+	w.expire()
+	w.waitStored(1)
 	w.waitBound()
 	same(t, body(big), must(s.GetMsg(w.ctx, 1)).Data)
 	require.NoError(t, s.Purge(w.ctx))
@@ -217,7 +219,7 @@ func TestPublisherThatDiesHalfWayLeaksAndLosesNothing(t *testing.T) {
 	w := start(t)
 	s := w.stream(w.peer().js(), jetstream.StreamConfig{Name: "s"})
 	for _, after := range []bool{false, true} {
-		p := w.peer(rpcoffload.WithTTL(shortTTL))
+		p := w.peer(rpcoffload.WithTTL(longTTL))
 		dead := make(chan struct{})
 		go func() {
 			defer close(dead)
@@ -225,6 +227,7 @@ func TestPublisherThatDiesHalfWayLeaksAndLosesNothing(t *testing.T) {
 			t.Errorf("the publisher lived to return %v", err)
 		}()
 		next(t, dead)
+		w.expire()
 		if !after {
 			w.WaitEmpty()
 		}
@@ -262,11 +265,13 @@ func TestCopiesOfAMessageShareTheLifeOfTheOriginal(t *testing.T) {
 
 func TestCapturedCorePublishNeedsForStreamToOutliveItsTTL(t *testing.T) {
 	w := start(t)
-	p := w.peer(rpcoffload.WithTTL(shortTTL))
+	p := w.peer(rpcoffload.WithTTL(longTTL))
 	s := w.stream(p.js(), jetstream.StreamConfig{Name: "s"})
 	require.NoError(t, p.Publish("s.x", body(big)))
 	require.NoError(t, p.Publish("s.x", body(big+1), rpcoffload.ForStream()))
 	require.NoError(t, p.Publish("uncaptured", body(big), rpcoffload.ForStream()))
+	w.until("the stream has both", func() bool { return must(s.Info(w.ctx)).State.Msgs == 2 })
+	w.expire()
 	w.waitStored(1)
 	w.waitBound()
 	_, err := s.GetMsg(w.ctx, 1)

@@ -2,24 +2,16 @@ package rpcoffload
 
 import (
 	"context"
+	"reflect"
 	"strings"
 	"sync"
 	"time"
 
 	"github.com/nats-io/nats.go"
 	"github.com/nats-io/nats.go/jetstream"
-
-	"github.com/blobbus/blobbus/objectstore"
 )
 
-const (
-	// retryGrace keeps the body of a refused asynchronous publish a little
-	// longer. The stock error handler is given the message with its reference,
-	// and may well publish that again.
-	retryGrace = 2 * time.Second
-
-	maxSizeGroups = 1024
-)
+const maxSizeGroups = 1024
 
 // PublishAsync is the stock method for any size. To keep messages in order, it
 // returns only once an oversized body is stored. For the same reason it waits
@@ -110,12 +102,24 @@ func (js *JetStream) follow(p packed, stock jetstream.PubAckFuture, opts []jetst
 	if err == nil {
 		return js.settle(p, ack)
 	}
-	if p.offloaded() && refused(err) {
-		ctx, cancel := context.WithTimeout(context.Background(), cleanUpTimeout)
-		defer cancel()
-		_, _ = js.receiver.client.blobs.Hold(ctx, p.ref.Key, p.hold, objectstore.ForStream(p.msg.Subject), objectstore.WithTTL(retryGrace))
+	// A stock error handler is given the message with its reference, and may
+	// publish that again when it likes. The pending hold then decides at its TTL.
+	if refused(err) && !mayHaveErrHandler(js.Options()) {
+		js.receiver.client.abandon(p)
 	}
 	return nil, err
+}
+
+// mayHaveErrHandler reports false only if WithPublishAsyncErrHandler is certainly
+// not among opts. nats.go has no accessor for it, and should it rename the
+// field, refused bodies merely stay longer.
+func mayHaveErrHandler(opts jetstream.JetStreamOptions) bool {
+	publisher := reflect.ValueOf(opts).FieldByName("publisherOpts")
+	if publisher.Kind() != reflect.Struct {
+		return true
+	}
+	handler := publisher.FieldByName("aecb")
+	return handler.Kind() != reflect.Func || !handler.IsNil()
 }
 
 // outcome waits for a stock future, which never ends if the connection closes.

@@ -34,6 +34,8 @@ func hasMagic(data []byte) bool {
 
 func isStub(data []byte) bool { return string(data) == stub }
 
+func isFailure(h nats.Header, data []byte) bool { return len(h[errorHeader]) > 0 && hasMagic(data) }
+
 // marked reports whether h has one of this package's headers.
 func marked(h nats.Header) bool {
 	return len(h) > 0 && (h[objectstore.RefHeader] != nil || h[errorHeader] != nil)

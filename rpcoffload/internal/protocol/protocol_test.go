@@ -49,7 +49,7 @@ func TestStockClient(t *testing.T) {
 	out, err := exec.Command("go", "build", "-o", in.binary, "../../../cmd/blobbus").CombinedOutput()
 	require.NoError(t, err, "%s", out)
 	_, ready := in.start(io.Discard, "serve", "--data", t.TempDir(), "--listen", "127.0.0.1:0", "--http", "127.0.0.1:0")
-	in.nc = must(nats.Connect(regexp.MustCompile(`nats=(\S+)`).FindStringSubmatch(ready)[1]))
+	in.nc = must(nats.Connect(regexp.MustCompile(`nats=(\S+)`).FindStringSubmatch(ready)[1], nats.Timeout(patience)))
 	defer in.nc.Close()
 	in.js = must(jetstream.New(in.nc, jetstream.WithDefaultTimeout(patience)))
 
