@@ -161,6 +161,9 @@ func TestForeignFilesAreNeverHarmed(t *testing.T) {
 	require.NoError(t, c.Close())
 
 	c = s.open(Config{Dir: dir})
+	s.await("the resumed download has met the foreign file", func() bool {
+		return !slices.ContainsFunc(c.Entries(), func(e Entry) bool { return e.Refs > 0 })
+	})
 	require.NoError(t, s.Blobs.FinishJob(t.Context(), "job"))
 	s.forceDelete(inEmptyFolder.key)
 	s.await("the cache is empty", func() bool { return len(c.Entries()) == 0 })

@@ -8,6 +8,7 @@ import (
 	"testing"
 	"time"
 
+	"github.com/nats-io/nats.go"
 	"github.com/nats-io/nats.go/jetstream"
 	"github.com/stretchr/testify/require"
 
@@ -137,14 +138,14 @@ func TestInterruptedDownloadResumes(t *testing.T) {
 		require.EqualValues(t, big, c.Stats().BytesFetched+again.Stats().BytesFetched)
 	})
 	t.Run("within the Get after a passing failure", func(t *testing.T) {
-		s, g := newSite(t), newGate()
+		s, g, wire := newSite(t), newGate(), new(cable)
 		a := s.put("job", big)
-		c := s.open(Config{tap: g.tap})
+		c := s.open(Config{tap: g.tap}, nats.SetCustomDialer(wire))
 		result := getAsync(t.Context(), c, a.key)
 		<-g.reached
-		s.StopNATS()
+		s.unplug(c, wire)
 		g.verdict <- objectstore.ErrUnavailable
-		s.StartNATS()
+		wire.cut.Store(false)
 		r := <-result
 		require.NoError(t, r.err)
 		s.requireFile(r.file.Path(), a.data)

@@ -3,13 +3,16 @@ package cachenode
 import (
 	"context"
 	"crypto/rand"
+	"errors"
 	"io"
 	"io/fs"
+	"net"
 	"os"
 	"path/filepath"
 	"slices"
 	"strings"
 	"sync"
+	"sync/atomic"
 	"testing"
 	"time"
 
@@ -195,4 +198,27 @@ func (s site) interrupt(c *Cache, g *gate, a artifact) {
 	s.await("the download has stopped", func() bool { return c.Entries()[0].Refs == 0 })
 	require.Len(s.t, partials(s.t, c.disk.dir), 1)
 	require.NoFileExists(s.t, c.disk.path(a.key))
+}
+
+// cable is a connection's dialer that can be unplugged.
+type cable struct {
+	cut  atomic.Bool
+	conn atomic.Pointer[net.Conn]
+}
+
+func (c *cable) Dial(network, address string) (net.Conn, error) {
+	if c.cut.Load() {
+		return nil, errors.New("unplugged")
+	}
+	conn, err := net.Dial(network, address)
+	if err == nil {
+		c.conn.Store(&conn)
+	}
+	return conn, err
+}
+
+func (s site) unplug(c *Cache, wire *cable) {
+	wire.cut.Store(true)
+	_ = (*wire.conn.Load()).Close()
+	s.await("the node is cut off", func() bool { return !c.blobs.Bus().Conn().IsConnected() })
 }

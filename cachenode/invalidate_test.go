@@ -1,9 +1,6 @@
 package cachenode
 
 import (
-	"errors"
-	"net"
-	"sync/atomic"
 	"testing"
 	"time"
 
@@ -77,29 +74,6 @@ func TestFinishingAJobDropsItsCopiesAlone(t *testing.T) {
 	s.use(c, a)
 	require.NoError(t, c.Sync(t.Context()))
 	require.FileExists(t, idle)
-}
-
-// cable is a connection's dialer that can be unplugged.
-type cable struct {
-	cut  atomic.Bool
-	conn atomic.Pointer[net.Conn]
-}
-
-func (c *cable) Dial(network, address string) (net.Conn, error) {
-	if c.cut.Load() {
-		return nil, errors.New("unplugged")
-	}
-	conn, err := net.Dial(network, address)
-	if err == nil {
-		c.conn.Store(&conn)
-	}
-	return conn, err
-}
-
-func (s site) unplug(c *Cache, wire *cable) {
-	wire.cut.Store(true)
-	_ = (*wire.conn.Load()).Close()
-	s.await("the node is cut off", func() bool { return !c.blobs.Bus().Conn().IsConnected() })
 }
 
 func TestNodeReconcilesOnReturn(t *testing.T) {

@@ -40,7 +40,9 @@ func TestWarmFillsEveryNodeAndSaysWhichAreReady(t *testing.T) {
 	nodes, err := Nodes(t.Context(), s.Blobs, WithNodes("b"), WithWait(time.Minute))
 	require.NoError(t, err)
 	require.Equal(t, []Stats{ready[1].Stats()}, nodes)
-	require.Equal(t, [3]int64{2, 2, big + kib}, [3]int64{nodes[0].Hits, nodes[0].Misses, nodes[0].BytesFetched})
+	// A download that ends between two of Warm's calls is a hit to the second.
+	require.EqualValues(t, 4, nodes[0].Hits+nodes[0].Misses)
+	require.EqualValues(t, big+kib, nodes[0].BytesFetched)
 	s.await("without names, all answer", func() bool {
 		nodes, err := Nodes(t.Context(), s.Blobs)
 		return err == nil && len(nodes) == 4
@@ -88,7 +90,7 @@ func TestSecondCacheOnAFolderIsToldWhy(t *testing.T) {
 	path, err := Fetch(t.Context(), s.Blobs, Config{Dir: c.disk.dir}, a.key)
 	require.NoError(t, err)
 	s.requireFile(path, a.data)
-	require.EqualValues(t, 1, c.Stats().Misses, "the owner did the work")
+	require.EqualValues(t, kib, c.Stats().BytesFetched, "the owner did the work")
 }
 
 func TestConcurrentFetchesShareAFolder(t *testing.T) {

@@ -129,9 +129,12 @@ func (s site) get(n *Node, path string) string {
 	return w.Body.String()
 }
 
+// await polls on the test's goroutine, so condition may use require.
 func (s site) await(what string, condition func() bool) {
 	s.t.Helper()
-	require.Eventually(s.t, condition, 60*time.Second, 5*time.Millisecond, what)
+	for deadline := time.Now().Add(time.Minute); !condition(); time.Sleep(5 * time.Millisecond) {
+		require.True(s.t, time.Now().Before(deadline), "timed out before %s", what)
+	}
 }
 
 func (s site) awaitStatus(n *Node, path string, status int) {

@@ -1,6 +1,7 @@
 package state
 
 import (
+	"bytes"
 	"context"
 	"fmt"
 	"math/rand/v2"
@@ -216,6 +217,7 @@ func TestRepeatedCommitChangesNothing(t *testing.T) {
 type fuse struct {
 	net.Conn
 	left  atomic.Int64
+	swaps atomic.Int64 // calls to change a manifest that have begun to leave
 	blown context.CancelFunc
 }
 
@@ -226,10 +228,12 @@ func (f *fuse) Dial(network, address string) (_ net.Conn, err error) {
 
 func (f *fuse) Write(p []byte) (int, error) {
 	left := f.left.Add(-int64(len(p)))
+	p = p[:max(0, int64(len(p))+min(left, 0))]
+	f.swaps.Add(int64(bytes.Count(p, []byte(".call.swap"))))
+	n, err := f.Conn.Write(p)
 	if left > 0 {
-		return f.Conn.Write(p)
+		return n, err
 	}
-	n, _ := f.Conn.Write(p[:max(0, int64(len(p))+left)])
 	_ = f.Close()
 	f.blown()
 	return n, net.ErrClosed
@@ -239,7 +243,7 @@ func TestCrashDuringCheckpointLeavesAWholeOneAndLeaksNothing(t *testing.T) {
 	t.Parallel()
 	in := blobtest.Start(t, blobtest.WithServer(server.Config{Retention: 50 * time.Millisecond, UploadTimeout: 5 * time.Second}))
 	// crash commits round 1, and round 2 if that takes under limit bytes.
-	crash := func(job string, limit int64) (written int64, err error) {
+	crash := func(job string, limit int64) (written int64, commitSent bool, err error) {
 		must(openRounds(t, in.Blobs, Config{Job: job}).write(1, 100, 1).commit(1))
 		ctx, cancel := context.WithCancel(t.Context())
 		defer cancel()
@@ -247,25 +251,28 @@ func TestCrashDuringCheckpointLeavesAWholeOneAndLeaksNothing(t *testing.T) {
 		f.left.Store(1 << 30)
 		blobs := must(objectstore.New(in.Connect(nats.SetCustomDialer(f), nats.NoReconnect(), nats.ErrorHandler(func(*nats.Conn, *nats.Subscription, error) {}))))
 		r := openRounds(t, blobs, Config{Job: job, LeaseTTL: 3 * time.Second}).write(2, 100, 10)
+		f.swaps.Store(0)
 		f.left.Store(limit)
 		_, err = r.Checkpoint(ctx, Position{"round": 2})
-		return limit - f.left.Load(), err
+		return limit - f.left.Load(), f.swaps.Load() > 0, err
 	}
-	whole := must(crash("job-00", 1<<30))
+	whole, commitSent, err := crash("job-00", 1<<30)
+	require.NoError(t, err)
+	require.True(t, commitSent)
 
 	jobs := []string{"job-00"}
 	for i, limit := range []int64{400, 800, whole / 4, whole / 2, whole * 3 / 4, whole - 1000, whole - 300, whole} {
 		job := fmt.Sprintf("job-%02d", i+1)
 		jobs = append(jobs, job)
-		_, err := crash(job, limit)
+		_, commitSent, err := crash(job, limit)
 		r := openRounds(t, in.Blobs, Config{Job: job})
 		switch {
-		case limit < whole-500:
+		case !commitSent:
 			require.Error(t, err)
 			r.requireAt(1, 100, 1)
 		case err == nil:
 			r.requireAt(2, 100, 10)
-		default: // the commit may have been sent and its reply lost
+		default: // the commit was cut short, or its reply lost
 			r.requireAt(r.Position()["round"], 100, 10)
 		}
 	}
@@ -311,13 +318,14 @@ func TestWorkerGoesOnAfterAFailedCheckpoint(t *testing.T) {
 func TestFailedDiskStopsTheStoreAndSparesTheCheckpoint(t *testing.T) {
 	t.Parallel()
 	if runtime.GOOS == "windows" {
-		t.Skip("a folder with open files cannot be removed")
+		t.Skip("a folder with open files cannot be moved")
 	}
 	in := install(t)
 	r := openRounds(t, in.Blobs, Config{})
 	must(r.write(1, 10, 1).commit(1))
-	check(os.RemoveAll(r.dir.db()))
-	require.ErrorIs(t, errorOf(r.write(2, 10, 1).commit(2)), os.ErrNotExist)
+	r.write(2, 10, 1)
+	check(os.Rename(r.dir.db(), filepath.Join(t.TempDir(), "lost")))
+	require.ErrorIs(t, errorOf(r.commit(2)), os.ErrNotExist)
 	require.ErrorContains(t, r.values.Set(1, nil), "has stopped")
 	check(r.Close())
 	openRounds(t, in.Blobs, Config{Dir: r.dir.path}).requireAt(1, 10, 1)

@@ -170,7 +170,10 @@ func TestDamagedTableStopsTheStore(t *testing.T) {
 	check(v.Set(1, "the only copy"))
 	toTables(s)
 	for _, path := range must(filepath.Glob(filepath.Join(s.dir.db(), "*.sst"))) {
-		check(os.WriteFile(path, bytes.Replace(must(os.ReadFile(path)), []byte("only"), []byte("ugly"), 1), 0o600))
+		// In place, since Pebble may be reading the table's statistics.
+		table := must(os.OpenFile(path, os.O_WRONLY, 0))
+		must(table.WriteAt([]byte("ugly"), int64(bytes.Index(must(os.ReadFile(path)), []byte("only")))))
+		check(table.Close())
 	}
 	_, _, err := v.Get(1)
 	require.ErrorContains(t, err, "checksum mismatch")
