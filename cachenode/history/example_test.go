@@ -2,7 +2,6 @@ package history_test
 
 import (
 	"context"
-	"errors"
 	"fmt"
 	"log"
 	"net/http"
@@ -18,8 +17,16 @@ import (
 
 func Example() {
 	ctx := context.Background()
-	blobs, dir, stop := install()
-	defer stop()
+	dir := must(os.MkdirTemp("", "example"))
+	defer os.RemoveAll(dir)
+
+	// These stand in for "blobbus serve".
+	natsServer := must(embedded.Start(embedded.Config{Dir: filepath.Join(dir, "nats")}))
+	defer natsServer.Close()
+	nc := must(natsServer.Connect())
+	defer nc.Close()
+	defer must(server.Start(ctx, nc, server.Config{})).Close()
+	blobs := must(objectstore.New(nc))
 
 	job := map[string]any{"jid": "run-42", "name": "nightly", "state": "FINISHED"}
 	archive, err := history.Put(ctx, blobs, map[string]any{
@@ -39,34 +46,18 @@ func Example() {
 	mux := http.NewServeMux()
 	mux.Handle("/history/", http.StripPrefix("/history", node))
 
-	check(node.Sync(ctx))
+	if err := node.Sync(ctx); err != nil {
+		log.Fatal(err)
+	}
 	answer := httptest.NewRecorder()
 	mux.ServeHTTP(answer, httptest.NewRequest(http.MethodGet, "/history/jobs/"+archive.ID+"/result", nil))
 	fmt.Println(answer.Body)
 	// Output: {"rows":1200}
 }
 
-// install starts NATS and a BlobServer in this process, with a scratch folder.
-func install() (blobs *objectstore.Client, dir string, stop func()) {
-	dir, err := os.MkdirTemp("", "example")
-	check(err)
-	natsd, err := embedded.Start(embedded.Config{Dir: filepath.Join(dir, "nats")})
-	check(err)
-	nc, err := natsd.Connect()
-	check(err)
-	blobServer, err := server.Start(context.Background(), nc, server.Config{})
-	check(err)
-	blobs, err = objectstore.New(nc)
-	check(err)
-	return blobs, filepath.Join(dir, "work"), func() {
-		check(blobServer.Close())
-		nc.Close()
-		check(errors.Join(natsd.Close(), os.RemoveAll(dir)))
-	}
-}
-
-func check(err error) {
+func must[T any](v T, err error) T {
 	if err != nil {
 		log.Fatal(err)
 	}
+	return v
 }
