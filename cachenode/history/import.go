@@ -2,12 +2,16 @@ package history
 
 import (
 	"context"
+	"crypto/sha256"
 	"encoding/json"
+	"errors"
 	"fmt"
 	"io"
 	"maps"
+	"math"
 	"os"
 	"slices"
+	"time"
 	"unicode/utf8"
 
 	"github.com/blobbus/blobbus/objectstore"
@@ -106,12 +110,33 @@ func store(ctx context.Context, blobs *objectstore.Client, opts []Option, docume
 	if err := out.finish(a.Application); err != nil {
 		return Archive{}, err
 	}
-	if _, err := spool.Seek(0, io.SeekStart); err != nil {
-		return Archive{}, err
-	}
-	info, err := blobs.Put(ctx, archiveJob, spool, objectstore.WithHold(archiveHold), objectstore.WithLabel(a.label()))
+	info, err := putBlob(ctx, blobs, spool, a.label())
 	if err != nil {
 		return Archive{}, err
 	}
 	return describe(info)
+}
+
+// putBlob succeeds even if the blob is deleted while the put waits for its HA
+// copy, as one that is too old for a node's retention usually is.
+func putBlob(ctx context.Context, blobs *objectstore.Client, spool *os.File, label string) (info objectstore.Info, err error) {
+	for range 3 {
+		if _, err := spool.Seek(0, io.SeekStart); err != nil {
+			return info, err
+		}
+		info, err = blobs.Put(ctx, archiveJob, spool, objectstore.WithHold(archiveHold), objectstore.WithLabel(label))
+		// A deletion in the middle of the commit looks like an upload that was swept.
+		if !errors.Is(err, objectstore.ErrExpired) {
+			break
+		}
+	}
+	if !errors.Is(err, objectstore.ErrNotFound) {
+		return info, err
+	}
+	hash := sha256.New()
+	info = objectstore.Info{Label: label, Created: time.Now().UTC()}
+	if info.Size, err = io.Copy(hash, io.NewSectionReader(spool, 0, math.MaxInt64)); err == nil {
+		info.Key, err = objectstore.ParseKey(fmt.Sprintf("%s/%s-%x", archiveJob, objectstore.Artifact, hash.Sum(nil)))
+	}
+	return info, err
 }

@@ -145,26 +145,45 @@ func (m *mirror) reconcile(ctx context.Context) error {
 }
 
 // deleteOrphans deletes the jobs of applications that have left the store, and
-// returns the other archives. It spares jobs that it has not seen before, which
-// may be the start of a new import, and does nothing if some blobs could not be
-// read, since one may be the application in a newer format.
+// returns the other archives. It does nothing if some blobs could not be read,
+// since one may be the application in a newer format.
 func (m *mirror) deleteOrphans(ctx context.Context, archives []Archive, unsure bool) ([]Archive, error) {
-	if unsure {
+	suspects := m.orphans(archives)
+	if unsure || len(suspects) == 0 {
 		return archives, nil
 	}
-	present := map[subject]bool{}
-	for _, a := range archives {
-		present[a.subject()] = true
+	// A listing can miss both archives of an application that is replaced
+	// meanwhile. The next one begins after the new archive was stored.
+	again, skipped, err := list(ctx, m.blobs)
+	if err != nil || len(skipped) > 0 {
+		return archives, err
 	}
+	orphans := m.orphans(again)
 	var rest []Archive
 	for _, a := range archives {
-		if present[a.group()] || m.versions[a.group()] == nil || !m.stored[a.Key].same(a) {
+		if !suspects[a.Key] || !orphans[a.Key] {
 			rest = append(rest, a)
 		} else if err := m.delete(ctx, a, "its application was deleted"); err != nil {
 			return nil, err
 		}
 	}
 	return rest, nil
+}
+
+// orphans returns the listed jobs whose application was known and is not listed.
+// It spares jobs that it has not seen before, which may be the start of a new import.
+func (m *mirror) orphans(archives []Archive) map[objectstore.Key]bool {
+	present := map[subject]bool{}
+	for _, a := range archives {
+		present[a.subject()] = true
+	}
+	orphans := map[objectstore.Key]bool{}
+	for _, a := range archives {
+		if !present[a.group()] && m.versions[a.group()] != nil && m.stored[a.Key].same(a) {
+			orphans[a.Key] = true
+		}
+	}
+	return orphans
 }
 
 func (m *mirror) repair(ctx context.Context, d damage) error {

@@ -197,6 +197,36 @@ func TestDeletingAnApplicationDeletesItsJobs(t *testing.T) {
 	require.Len(t, n.shelf.archives(), 3)
 }
 
+// A listing comes in pages. If another node replaces an application meanwhile,
+// it can pass the new key too early and the old one too late.
+func TestListingThatMissesAReplacedApplicationSparesItsJobs(t *testing.T) {
+	s := newSite(t)
+	old, job := s.store(applicationFile("app", 2)), s.store(jobFile("job", 1), InApplication("app"))
+	m := newMirror(s.Blobs, &shelf{}, Config{Logger: slog.New(slog.DiscardHandler)})
+	m.remember(old)
+	m.remember(job)
+	s.store(applicationFile("app", 3))
+	require.NoError(t, deleteBlob(t.Context(), s.Blobs, old.Key))
+
+	_, err := m.deleteOrphans(t.Context(), []Archive{job}, false)
+	require.NoError(t, err)
+	require.Equal(t, []string{"app", "job"}, s.storedIDs())
+}
+
+// A node with a retention deletes such an archive while its put is still going on.
+func TestArchiveThatIsTooOldAlreadyIsImportedAndDeleted(t *testing.T) {
+	s := newSite(t)
+	s.synced(Config{MaxAge: time.Hour})
+	for i := range 20 {
+		id := fmt.Sprint("j", i)
+		a := s.store(jobFile(id, 1, entry{"/jobs/" + id + "/bulk", `"` + strings.Repeat("x", 20_000) + `"`}))
+		require.Equal(t, id, a.ID)
+		require.Equal(t, archiveJob, a.Key.Job())
+		require.Greater(t, a.Size, int64(20_000))
+	}
+	s.WaitEmpty()
+}
+
 func TestRetentionRules(t *testing.T) {
 	at := func(minute int64) time.Time { return time.Unix(minute*60, 0) }
 	archives := []Archive{
