@@ -147,7 +147,7 @@ func (c *Cache) transfer(ctx context.Context, rec record) (whole bool, err error
 		w = c.cfg.tap(f)
 	}
 	allocate(f, rec.Size)
-	n, err := relay(w, blob, rec.Size-have)
+	n, err := blob.WriteTo(w)
 	c.mu.Lock()
 	c.counters.BytesFetched += n
 	if errors.Is(err, objectstore.ErrCorrupt) {

@@ -19,7 +19,7 @@ func TestGetPlacesTheFileUnderJobAndBlob(t *testing.T) {
 	s := newSite(t)
 	dir := t.TempDir()
 	c := s.open(Config{Dir: dir})
-	for _, size := range []int{0, 1, 2 * relayBytes} {
+	for _, size := range []int{0, 1, 2 << 20} {
 		a := s.put("job-7", size)
 		f := s.get(c, a)
 		require.Equal(t, filepath.Join(dir, "job-7", a.key.Name()), f.Path())
@@ -28,8 +28,8 @@ func TestGetPlacesTheFileUnderJobAndBlob(t *testing.T) {
 	}
 	stats := c.Stats()
 	require.Equal(t, Stats{
-		Name: stats.Name, ID: stats.ID, Dir: dir, Files: 3, Open: 3, Bytes: 2*relayBytes + 1, MaxBytes: defaultMaxBytes,
-		Hits: 3, Misses: 3, BytesFetched: 2*relayBytes + 1,
+		Name: stats.Name, ID: stats.ID, Dir: dir, Files: 3, Open: 3, Bytes: 2<<20 + 1, MaxBytes: defaultMaxBytes,
+		Hits: 3, Misses: 3, BytesFetched: 2<<20 + 1,
 	}, stats)
 }
 

@@ -3,10 +3,8 @@ package objectstore
 import (
 	"bytes"
 	"context"
-	"crypto/sha256"
 	"errors"
 	"fmt"
-	"hash"
 	"io"
 	"io/fs"
 	"math"
@@ -44,7 +42,7 @@ type Reader struct {
 	download       *chunk.Reader
 	buffered       []byte // from at on
 
-	hash   hash.Hash // of the bytes up to hashed; nil unless they are an artifact's from 0
+	hash   *hasher // of the bytes up to hashed; nil unless they are an artifact's from 0
 	hashed int64
 	failed error // for good
 }
@@ -79,7 +77,7 @@ func (c *Client) Open(ctx context.Context, blob Locator, opts ...ReadOption) (*R
 		err = r.locate(wire.Locate{})
 	}
 	if err == nil && r.size == 0 {
-		err = r.checkDigest(sha256.New())
+		err = r.checkDigest(newHasher())
 	}
 	if err != nil {
 		return nil, err
@@ -212,6 +210,9 @@ func (r *Reader) stop() {
 	if r.download != nil {
 		r.download.Close()
 	}
+	if r.hash != nil {
+		r.hash.wait()
+	}
 	r.download, r.buffered = nil, nil
 }
 
@@ -247,7 +248,7 @@ func (r *Reader) fill() error {
 		return fmt.Errorf("read blob %s: %w", r.key, err)
 	}
 	if r.hash != nil {
-		r.hash.Write(data)
+		r.hash.add(data)
 		if r.hashed += int64(len(data)); r.hashed == r.size {
 			if r.failed = r.checkDigest(r.hash); r.failed != nil {
 				return r.failed
@@ -264,7 +265,7 @@ func (r *Reader) resume() error {
 		r.hash = nil
 	}
 	if r.key.Kind() == Artifact && r.at == 0 && r.end == r.size {
-		r.hash, r.hashed = sha256.New(), 0
+		r.hash, r.hashed = newHasher(), 0
 	}
 	// Part of an artifact cannot be checked against its key here, so a
 	// BlobServer must have done that. Part of any blob needs the chunk index.
@@ -284,8 +285,8 @@ func (r *Reader) resume() error {
 	return nil
 }
 
-func (r *Reader) checkDigest(sum hash.Hash) error {
-	if want, ok := r.key.Digest(); ok && !bytes.Equal(sum.Sum(nil), want[:]) {
+func (r *Reader) checkDigest(hash *hasher) error {
+	if want, ok := r.key.Digest(); ok && !bytes.Equal(hash.sum(), want[:]) {
 		err := bus.Errorf(wire.ErrCorrupt, "the bytes stored as %s do not have that SHA-256: put the blob again", r.key)
 		r.report(err)
 		return err

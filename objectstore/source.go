@@ -2,10 +2,8 @@ package objectstore
 
 import (
 	"context"
-	"crypto/sha256"
 	"io"
 	"io/fs"
-	"sync"
 
 	"github.com/blobbus/blobbus/bus"
 	"github.com/blobbus/blobbus/objectstore/internal/chunk"
@@ -111,14 +109,12 @@ func (s *source) rewind() bool {
 
 // hash reads a repeatable source to its end.
 func (s *source) hash(ctx context.Context) (digest []byte, size int64, err error) {
-	sum := sha256.New()
-	sum.Write(s.data)
+	hash := newHasher()
+	defer hash.wait()
+	hash.add(s.data)
 	size = int64(len(s.data))
 	if s.rest != nil {
-		// One block is hashed while the next is read.
 		const block = 1 << 20
-		var hashing sync.WaitGroup
-		defer hashing.Wait()
 		room, other := make([]byte, block), make([]byte, block)
 		for n := block; n == block; size += int64(n) {
 			if n, err = chunk.Fill(s, room); err != nil {
@@ -127,14 +123,11 @@ func (s *source) hash(ctx context.Context) (digest []byte, size int64, err error
 			if err := ctx.Err(); err != nil {
 				return nil, 0, err
 			}
-			hashing.Wait()
-			read := room[:n]
-			hashing.Go(func() { sum.Write(read) })
+			hash.add(room[:n])
 			room, other = other, room
 		}
-		hashing.Wait()
 	}
-	return sum.Sum(nil), size, s.unchanged(size)
+	return hash.sum(), size, s.unchanged(size)
 }
 
 // unchanged fails if the source is not what it was when the put began.
