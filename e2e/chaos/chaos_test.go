@@ -34,6 +34,9 @@ func TestFaultsBreakNoInvariant(t *testing.T) {
 	assert.GreaterOrEqual(t, v.faults.total, 12)
 	assert.Positive(t, v.faults.counts[[2]string{"NATS node", wiped}])
 	assert.Positive(t, v.checked)
+	for _, op := range operations {
+		assert.Positive(t, v.journal.done[op.name], op.name)
+	}
 }
 
 func TestCheckerFailsWithoutTheHATierAndTheSweep(t *testing.T) {

@@ -105,6 +105,9 @@ func (s *site) checkLeaks(ctx context.Context, nc *nats.Conn, blobs *objectstore
 	for deadline := time.Now().Add(s.patience); ; {
 		remains, err := s.releaseAll(ctx, blobs)
 		if err == nil {
+			err = purgeUserStream(ctx, nc)
+		}
+		if err == nil {
 			err = s.weigh(ctx, v)
 		}
 		if err == nil && len(v.leaks) == 0 {
@@ -131,7 +134,7 @@ func (s *site) releaseAll(ctx context.Context, blobs *objectstore.Client) (met [
 			h := s.journal.holds[holdID{info.Key, hold.Name}]
 			// A dead reader's hold would run out too, but only in half a minute.
 			reader := strings.HasPrefix(hold.Name, "read-") && !hold.Expires.IsZero()
-			if reader || h != nil && (h.last != noteDropped || h.doubtful) {
+			if reader || h != nil && h.Sequence == 0 && (h.last != noteDropped || h.doubtful) {
 				if err := blobs.Release(ctx, info.Key, hold.Name); err != nil {
 					return nil, err
 				}

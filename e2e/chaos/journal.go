@@ -41,6 +41,8 @@ type claim struct {
 	Hold    string
 	Content content
 	Durable bool
+	// Sequence is that of the message in the user's stream, if that is the holder.
+	Sequence uint64 `json:",omitempty"`
 }
 
 type holdID struct {

@@ -13,6 +13,7 @@ import (
 	"time"
 
 	"github.com/nats-io/nats.go"
+	"github.com/nats-io/nats.go/jetstream"
 
 	"github.com/blobbus/blobbus/objectstore"
 	"github.com/blobbus/blobbus/rpcoffload"
@@ -50,9 +51,13 @@ func (r clientRole) begin(nc *nats.Conn, log *slog.Logger) error {
 	}); err != nil {
 		return err
 	}
+	js, err := jetstream.New(nc)
+	if err != nil {
+		return err
+	}
 	for i := range workersEach {
 		name := fmt.Sprintf("%s.%d", r.Name, i)
-		go (&worker{name: name, dice: newDice(r.Seed, name), blobs: blobs, rpc: rpc, frozen: map[holdID]bool{}}).work()
+		go (&worker{name: name, dice: newDice(r.Seed, name), blobs: blobs, rpc: rpc, js: js, frozen: map[holdID]bool{}}).work()
 	}
 	say(note{What: noteReady})
 	return nil
@@ -70,6 +75,7 @@ type worker struct {
 	dice  *rand.Rand
 	blobs *objectstore.Client
 	rpc   *rpcoffload.Client
+	js    jetstream.JetStream
 	kept  []claim
 	// frozen are holds whose blob was said to be gone. They are left as they are
 	// for the checker, which tells a loss from a wrong answer.
@@ -84,6 +90,7 @@ type operation struct {
 var operations = []operation{
 	{"put an artifact", (*worker).putArtifact},
 	{"put a durable message", (*worker).putMessage},
+	{"publish to a stream", (*worker).publish},
 	{"get", (*worker).getKept},
 	{"hold under another name, release the first", (*worker).handOver},
 	{"get and release", (*worker).letGo},
@@ -186,6 +193,9 @@ func (w *worker) drop(c claim, call func() error) error {
 }
 
 func (w *worker) release(ctx context.Context, c claim) error {
+	if c.Sequence != 0 {
+		return w.drop(c, func() error { return w.deleteMessage(ctx, c) })
+	}
 	return w.drop(c, func() error { return w.blobs.Release(ctx, c.Key, c.Hold) })
 }
 
@@ -243,7 +253,7 @@ func (w *worker) getKept(ctx context.Context) error {
 func (w *worker) handOver(ctx context.Context) error {
 	return w.withKept(1, func(c claim) error {
 		next := c
-		if next.Hold = w.name; c.Hold == w.name {
+		if next.Hold, next.Sequence = w.name, 0; c.Hold == w.name {
 			next.Hold += "+"
 		}
 		if w.frozen[next.id()] || slices.Contains(w.kept, next) {

@@ -196,6 +196,9 @@ func (s *site) planMembers(kind string, count int, part func(name string, life i
 
 // startClients returns once every local bucket has some blobs to lose.
 func (s *site) startClients(ctx context.Context) error {
+	if err := s.makeUserStream(ctx); err != nil {
+		return err
+	}
 	for _, m := range s.clients {
 		if err := m.start(); err != nil {
 			return err
