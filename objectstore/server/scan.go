@@ -97,7 +97,7 @@ func (s *Server) scan(ctx context.Context, bucket string) (clean bool, err error
 		return false, err
 	}
 	records := s.ledger.After("", wire.Key{}, math.MaxInt)
-	counts, err := s.api.Subjects(ctx, chunk.StreamName(bucket), ">")
+	counts, err := s.mover.Census(ctx, bucket)
 	if err != nil {
 		return false, err
 	}

@@ -5,6 +5,7 @@ import (
 	"encoding/base64"
 	"encoding/json"
 	"errors"
+	"maps"
 	"strings"
 	"time"
 
@@ -117,4 +118,16 @@ func (m *Mover) Whole(ctx context.Context, loc wire.Location, size int64) (bool,
 	subject := Subject(loc.Bucket, loc.Upload)
 	counts, err := m.api.Subjects(ctx, StreamName(loc.Bucket), subject)
 	return counts[subject] == uint64(loc.Chunks(size)), err
+}
+
+// Census counts the messages on each subject of a bucket. NATS sorts all the
+// subjects that match for every page of them, so the two kinds are asked apart.
+func (m *Mover) Census(ctx context.Context, bucket string) (map[string]uint64, error) {
+	counts, err := m.api.Subjects(ctx, StreamName(bucket), Subject(bucket, ">"))
+	if err != nil {
+		return nil, err
+	}
+	metas, err := m.api.Subjects(ctx, StreamName(bucket), MetaSubject(bucket, wire.Key{})+">")
+	maps.Copy(counts, metas)
+	return counts, err
 }
