@@ -72,8 +72,10 @@ func (r *rotation) step(ctx context.Context) (*Batch, error) {
 	if !whole && r.src.gzip == nil {
 		return nil, errMoving
 	}
-	if r.at.Offset == 0 && next == nil && (batch.End > 0 || at.Time != r.at.Time) {
-		// Offset 0 is in every file, so a truncation would not have shown.
+	if r.at.Offset == 0 && (batch.End > 0 || at.Time != r.at.Time || r.notice != "") {
+		// Offset 0 is in every file, so a truncation would not have shown. The
+		// file's time may be too coarse to tell of one, so look before anything is
+		// sent: a cursor must not pass the copy.
 		if moved, err := r.backToCopy(ctx); err != nil || moved {
 			return nil, cmp.Or(err, errMoving)
 		}
@@ -150,24 +152,25 @@ func (r *rotation) successor(ctx context.Context) (next *source, err error) {
 	return next, err
 }
 
-// backToCopy goes to a generation that came and went in the live file between
-// two steps, if there is one.
+// backToCopy goes to a generation that came and went in the current file
+// between two steps, if there is one.
 func (r *rotation) backToCopy(ctx context.Context) (moved bool, err error) {
 	chain, err := r.chain(ctx)
 	defer r.closeOthers(chain)
-	if len(chain) == 0 || chain[len(chain)-1].Name != "" || !os.SameFile(chain[len(chain)-1].info, r.src.info) {
-		return false, err
-	}
-	if !bytes.HasPrefix(chain[len(chain)-1].head, r.src.head) {
+	here := slices.IndexFunc(chain, func(src *source) bool { return os.SameFile(src.info, r.src.info) })
+	if here >= 0 && !bytes.HasPrefix(chain[here].head, r.src.head) {
 		return true, nil // It was truncated again just now: read it anew.
 	}
-	for _, src := range chain[:len(chain)-1] {
+	if here < 0 { // It may have been packed.
+		here = slices.IndexFunc(chain, func(src *source) bool { return sameStart(src.head, r.src.head) })
+	}
+	for _, src := range chain[:max(here, 0)] {
 		if r.isUnread(src, chain) {
 			r.moveTo(src)
 			return true, nil
 		}
 	}
-	return false, nil
+	return false, err
 }
 
 // isUnread reports whether src is a whole generation that has yet to be sent,

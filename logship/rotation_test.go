@@ -95,6 +95,15 @@ func (r *rotator) compress() {
 	require.NoError(r.t, os.Remove(r.path(1)))
 }
 
+// stopClock gives every file one time, as a coarse clock does to quick changes.
+func (r *rotator) stopClock() {
+	entries, err := os.ReadDir(r.dir)
+	require.NoError(r.t, err)
+	for _, entry := range entries {
+		require.NoError(r.t, os.Chtimes(filepath.Join(r.dir, entry.Name()), time.Time{}, time.Unix(1, 0)))
+	}
+}
+
 // A scriptedViewer follows a folder with no NATS and no waiting: it does the
 // next thing in a script wherever the feed would pause.
 type scriptedViewer struct {
@@ -149,6 +158,8 @@ func TestFollowSurvivesAnyOrderOfRotationsAndResumes(t *testing.T) {
 		log.reopen()
 		log.write(2)
 		old := len(log.written)
+		settle := []func(){func() {}, log.stopClock}[seed%2]
+		settle()
 
 		write := func() { log.write(1 + random.IntN(40)) }
 		var events []func()
@@ -170,6 +181,7 @@ func TestFollowSurvivesAnyOrderOfRotationsAndResumes(t *testing.T) {
 			viewer.script = append(viewer.script, func() {
 				for _, event := range some {
 					event()
+					settle()
 				}
 			})
 		}
@@ -177,6 +189,24 @@ func TestFollowSurvivesAnyOrderOfRotationsAndResumes(t *testing.T) {
 		require.Equal(t, log.written[old:], viewer.lines, "seed %d", seed)
 		require.NotContains(t, viewer.notices, Gap, "seed %d", seed)
 		require.NotContains(t, viewer.notices, Truncated, "seed %d", seed)
+	}
+}
+
+func TestFollowFindsTheCopyOfAFileThatItHadJustMovedTo(t *testing.T) {
+	for name, then := range map[string]func(*rotator){
+		"the viewer resumes":  func(*rotator) {},
+		"the file is renamed": func(log *rotator) { log.write(1); log.rename(); log.reopen(); log.write(1) },
+	} {
+		dir := t.TempDir()
+		log, viewer := newRotator(t, dir), &scriptedViewer{}
+		viewer.script = []func(){
+			func() { log.write(1); log.stopClock() },
+			func() { log.rename(); log.reopen(); log.write(1); log.stopClock() },
+			func() { log.copy(); log.truncate(); then(log); log.stopClock() },
+			func() { viewer.leave = true; log.write(1) },
+		}
+		viewer.run(t, dir)
+		assert.Equal(t, log.written, viewer.lines, name)
 	}
 }
 
