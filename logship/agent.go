@@ -195,6 +195,11 @@ func (a *Agent) Close() (err error) {
 		err = a.presence.close(ctx)
 		a.stop()
 		a.uploads.releaseAll(ctx)
+		// Until NATS has heard that the subscriptions ended, viewers would wait
+		// for an answer, and take the worker for silent rather than gone.
+		if nc := a.bus.Conn(); nc.IsConnected() {
+			_ = nc.FlushWithContext(ctx) // If it fails, they learn a little later.
+		}
 	})
 	return err
 }
