@@ -23,7 +23,11 @@ const (
 	// downloadLinger is how long they stay after a finished download.
 	downloadLinger = 2 * time.Second
 
+	// A download that finds the store full pauses, and tries a smaller segment.
+	// If what fills the store may be the segments that it has just released, it
+	// tries the smallest fullTries times.
 	fullPause = 100 * time.Millisecond
+	fullTries = 100
 )
 
 // sectionOf resolves a query's range. A negative offset counts from the end.
@@ -66,7 +70,7 @@ func sendFile(ctx context.Context, logs shelf, store *uploads, q *query, out sin
 		}
 	}
 	defer keep(0, 0)
-	size, behind := store.segmentSize.Load(), sharedSegments
+	size, behind, tries := store.segmentSize.Load(), sharedSegments, 0
 	for offset, left := src.Start+part.Offset, part.Length; left > 0; {
 		length := min(size, left)
 		key := fmt.Sprint(part.Version, offset, length, " ", src.Name)
@@ -74,10 +78,10 @@ func sendFile(ctx context.Context, logs shelf, store *uploads, q *query, out sin
 			now, ok := markAt(src.raw, end)
 			return src.file == nil || whole && ok && now == mark
 		}})
-		if errors.Is(err, objectstore.ErrFull) && size > minSegmentSize {
+		if errors.Is(err, objectstore.ErrFull) && (size > minSegmentSize || tries > 0) {
 			// Make do with less. Asking for the next result shows that the viewer
 			// has done with all that it was given.
-			size, behind = size/4, 1
+			size, behind, tries = max(size/4, minSegmentSize), 1, tries-1
 			if err := out.emit(result{}); err != nil {
 				return err
 			}
@@ -93,7 +97,7 @@ func sendFile(ctx context.Context, logs shelf, store *uploads, q *query, out sin
 		if err != nil {
 			return err
 		}
-		held = append(held, up)
+		held, tries = append(held, up), fullTries
 		offset, left = offset+length, left-length
 		if err := out.emit(result{Segment: up.ref, Last: left == 0}); err != nil {
 			return err
