@@ -108,6 +108,25 @@ func writeJSON(w http.ResponseWriter, status int, body any) {
 	_ = json.NewEncoder(w).Encode(body) // It fails only if the viewer has left.
 }
 
+// How long a viewer may take no bytes before it is dropped. A download may be
+// paused on purpose, and a stream resumes by itself.
+const (
+	downloadStallTimeout = 10 * time.Minute
+	eventStallTimeout    = time.Minute
+)
+
+// A stallWriter gives each write a deadline. That replaces the server's
+// WriteTimeout, which would end every follow and every long download.
+type stallWriter struct {
+	w       http.ResponseWriter
+	timeout time.Duration
+}
+
+func (s stallWriter) Write(p []byte) (int, error) {
+	_ = http.NewResponseController(s.w).SetWriteDeadline(time.Now().Add(s.timeout)) // Not every writer has deadlines.
+	return s.w.Write(p)
+}
+
 // params reads a query string, and keeps the first mistake in it.
 type params struct {
 	url.Values

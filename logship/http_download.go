@@ -117,7 +117,7 @@ func (h *handler) download(w http.ResponseWriter, r *http.Request, file string) 
 		header.Set("Content-Range", fmt.Sprintf("bytes %d-%d/%d", d.section.Offset, d.section.Offset+d.Size()-1, info.Size))
 		w.WriteHeader(http.StatusPartialContent)
 	}
-	if _, err := io.Copy(w, d); err != nil {
+	if _, err := io.Copy(stallWriter{w, downloadStallTimeout}, d); err != nil {
 		panic(http.ErrAbortHandler) // A part must not pass for the whole.
 	}
 	return nil

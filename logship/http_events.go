@@ -6,12 +6,7 @@ import (
 	"io"
 	"net/http"
 	"sync"
-	"time"
 )
-
-// stallTimeout is how long a viewer may take no bytes before it is dropped. It
-// replaces the server's WriteTimeout, which would end every follow.
-const stallTimeout = time.Minute
 
 const heartbeat = ": heartbeat\n\n"
 
@@ -20,6 +15,7 @@ const heartbeat = ": heartbeat\n\n"
 type events struct {
 	w       http.ResponseWriter
 	request *http.Request
+	ctx     context.Context // ends once nothing more can be sent
 	stop    context.CancelFunc
 	beating sync.WaitGroup
 
@@ -30,7 +26,7 @@ type events struct {
 
 func (h *handler) newEvents(w http.ResponseWriter, r *http.Request) *events {
 	ctx, stop := context.WithCancel(r.Context())
-	e := &events{w: w, request: r, stop: stop}
+	e := &events{w: w, request: r, ctx: ctx, stop: stop}
 	e.beating.Go(func() {
 		for sleep(ctx, h.heartbeat) == nil && e.write(heartbeat) {
 		}
@@ -84,9 +80,9 @@ func (e *events) write(event string) bool {
 		e.w.Header().Set("X-Accel-Buffering", "no")
 		event = "retry: 1000\n" + event
 	}
-	control := http.NewResponseController(e.w)
-	_ = control.SetWriteDeadline(time.Now().Add(stallTimeout)) // Not every writer has deadlines.
-	_, err := io.WriteString(e.w, event)
-	e.broken = err != nil || control.Flush() != nil || e.request.Method == http.MethodHead
+	_, err := io.WriteString(stallWriter{e.w, eventStallTimeout}, event)
+	if e.broken = err != nil || http.NewResponseController(e.w).Flush() != nil || e.request.Method == http.MethodHead; e.broken {
+		e.stop()
+	}
 	return !e.broken
 }

@@ -105,7 +105,7 @@ func (h *handler) search(w http.ResponseWriter, r *http.Request) error {
 	events := h.newEvents(w, r)
 	defer events.close()
 	matches := 0
-	for batch, err := range h.client.Search(r.Context(), p.workers(), p.Get("file"), pattern, opts...) {
+	for batch, err := range h.client.Search(events.ctx, p.workers(), p.Get("file"), pattern, opts...) {
 		if more, err := events.relay(batch, err); !more {
 			return err
 		}
@@ -131,7 +131,7 @@ func (h *handler) follow(w http.ResponseWriter, r *http.Request) error {
 	events := h.newEvents(w, r)
 	defer events.close()
 	opts = append(opts, func(r *request) { r.started = func() { events.write(heartbeat) } })
-	for batch, err := range h.client.Follow(r.Context(), p.workers(), p.Get("file"), opts...) {
+	for batch, err := range h.client.Follow(events.ctx, p.workers(), p.Get("file"), opts...) {
 		if more, err := events.relay(batch, err); !more {
 			return err
 		}
