@@ -3,6 +3,7 @@ package logship
 import (
 	"fmt"
 	"log/slog"
+	"net"
 	"os"
 	"path/filepath"
 	"slices"
@@ -42,9 +43,29 @@ func TestWorkersAreAliveThenGoneThenForgotten(t *testing.T) {
 	assert.WithinRange(t, workers[0].LastSeen, before.Add(-time.Second), time.Now().Add(time.Second))
 
 	s.kill(b)
-	require.Eventually(t, func() bool { return slices.Equal([]string{"a gone"}, s.listing()) }, patience, tick)
+	await(t, patience, func() bool { return slices.Equal([]string{"a gone"}, s.listing()) })
 	s.start(Config{Name: "a"})
 	require.Equal(t, []string{"a alive"}, s.listing())
+}
+
+// A slowLink delays all that is sent over it.
+type slowLink struct{ net.Conn }
+
+func (slowLink) Dial(network, address string) (net.Conn, error) {
+	conn, err := net.Dial(network, address)
+	return slowLink{conn}, err
+}
+
+func (l slowLink) Write(p []byte) (int, error) {
+	time.Sleep(tick)
+	return l.Conn.Write(p)
+}
+
+func TestWorkerHasGoneOnceCloseReturns(t *testing.T) {
+	s := newSite(t)
+	require.NoError(t, s.start(Config{Name: "w"}, nats.SetCustomDialer(slowLink{})).Close())
+	_, err := s.Conn.Request(askSubject(s.bus, "w"), nil, patience/10)
+	require.ErrorIs(t, err, nats.ErrNoResponders)
 }
 
 func TestUnknownSilentAndGoneAreDifferentErrors(t *testing.T) {
@@ -73,8 +94,9 @@ func TestTwoWorkersWithOneNameAreReported(t *testing.T) {
 	a, b := s.start(Config{Name: "w", Logger: slog.New(slog.NewTextHandler(warnings, nil))}), s.start(Config{Name: "w"})
 	a.write("app.log", "from a\n")
 	b.write("app.log", "from b\n")
-	require.Eventually(t, func() bool { return len(a.twins.list()) == 1 && len(b.twins.list()) == 1 }, patience, tick)
-	require.Contains(t, contentOf(t, warnings.snapshot()), "another worker has this name")
+	await(t, patience, func() bool {
+		return len(b.twins.list()) == 1 && strings.Contains(contentOf(t, warnings.snapshot()), "another worker has this name")
+	})
 
 	workers, err := s.Workers(t.Context())
 	require.NoError(t, err)
@@ -159,7 +181,7 @@ func TestAgentThatStartsBeforeTheBlobServerIsListedLater(t *testing.T) {
 	s.start(Config{Name: "early"}).write("app.log", "hello\n")
 	require.Equal(t, []string{"hello"}, textOf(collect(t, s.Lines(t.Context(), "early", ""))), "lines need no BlobServer")
 	s.StartServer()
-	require.Eventually(t, func() bool { return slices.Equal([]string{"early alive"}, s.listing()) }, patience, tick)
+	await(t, patience, func() bool { return slices.Equal([]string{"early alive"}, s.listing()) })
 }
 
 func TestViewersAreBounded(t *testing.T) {
@@ -200,10 +222,10 @@ func TestLastWordsOutliveAKilledWorker(t *testing.T) {
 	content := joined(numbered(1, 5000))
 	fmt.Fprintln(stdout, "panic: out of memory")
 	w.write("app.log", content)
-	require.Eventually(t, func() bool {
+	await(t, patience, func() bool {
 		words, err := s.standIn(t.Context(), "w", ErrGone)
 		return err == nil && len(words.Tails) == 2 && strings.HasSuffix(string(words.Tails[0].Data), "line 5000\n")
-	}, patience, tick)
+	})
 	s.kill(w)
 
 	files, err := s.Files(t.Context(), "w")

@@ -60,7 +60,11 @@ func TestViewersOfAnUnchangedFileShareOneUpload(t *testing.T) {
 	first, _ := s.openAndRead(t.Context(), 1)
 	var others sync.WaitGroup
 	for range 5 {
-		others.Go(func() { s.requireDownload(content, "w", "app.log") })
+		others.Go(func() {
+			got, err := s.download("w", "app.log")
+			assert.NoError(t, err)
+			assert.Equal(t, content, got)
+		})
 	}
 	others.Wait()
 	transfers := s.transfers()
@@ -136,6 +140,44 @@ func TestFileLargerThanTheStoreIsDownloaded(t *testing.T) {
 	s.awaitNoTransfers()
 }
 
+func TestDownloadWaitsForTheRoomThatItsOwnSegmentsTake(t *testing.T) {
+	s := newSite(t, blobtest.WithServer(server.Config{JobQuota: minSegmentSize}))
+	w := s.start(Config{Name: "w"})
+	w.uploads.segmentSize.Store(minSegmentSize)
+	content := strings.Repeat("x", 2*minSegmentSize)
+	w.write("app.log", content)
+
+	// A hold of the test's stands for a release that is slow to take effect.
+	ctx, leave := context.WithCancel(t.Context())
+	defer leave()
+	var first objectstore.Key
+	segments, refusals := 0, 0
+	require.NoError(t, sendFile(ctx, w.logs, w.uploads, &query{Op: opDownload}, &directSink{ctx: t.Context(), each: func(r result) bool {
+		switch {
+		case r.Segment != "" && segments == 0:
+			segments, first = 1, s.transfers()[0].Key
+			_, err := s.Blobs.Hold(ctx, first, "slow")
+			require.NoError(t, err)
+		case r.Segment != "":
+			segments++
+			leave()
+		case r.Section == nil:
+			if refusals++; refusals == 3 {
+				require.NoError(t, s.Blobs.Release(ctx, first, "slow"))
+			}
+		}
+		return true
+	}}))
+	require.Equal(t, 2, segments)
+}
+
+func TestDownloadFailsIfTheStoreHasNoRoomForAnySegment(t *testing.T) {
+	s := newSite(t, blobtest.WithServer(server.Config{JobQuota: minSegmentSize / 2}))
+	s.start(Config{Name: "w"}).write("app.log", strings.Repeat("x", minSegmentSize))
+	_, err := s.download("w", "app.log")
+	require.ErrorIs(t, err, objectstore.ErrFull)
+}
+
 type gatedReader struct {
 	reading *atomic.Int32
 	gate    chan struct{}
@@ -159,7 +201,7 @@ func TestUploadsAreBounded(t *testing.T) {
 			w.uploads.drop(up, 0)
 		})
 	}
-	require.Eventually(t, func() bool { return r.reading.Load() == 2 }, patience, tick)
+	await(t, patience, func() bool { return r.reading.Load() == 2 })
 	ctx, cancel := context.WithTimeout(t.Context(), 200*time.Millisecond)
 	defer cancel()
 	_, err := w.uploads.share(ctx, "c", "c", strings.NewReader("third"))

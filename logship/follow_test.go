@@ -3,10 +3,10 @@ package logship
 import (
 	"fmt"
 	"os"
+	"sync"
 	"testing"
 	"time"
 
-	"github.com/nats-io/nats.go"
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 )
@@ -19,24 +19,30 @@ func TestFollowKeepsUpWithAWriterThatRotates(t *testing.T) {
 	v := s.watch("w", "app.log", WithTail(10))
 	got := v.lines(10)
 
-	done := make(chan struct{})
-	go func() {
-		defer close(done)
-		for round := range 20 {
-			log.write(100)
-			if round%3 == 0 {
-				log.copy()
-				log.truncate()
-			} else {
-				log.rename()
-				log.reopen()
+	var reading sync.WaitGroup
+	reading.Go(func() {
+		for len(got) < 2011 {
+			batch, err, ok := v.next()
+			if !assert.NoError(t, err) || !ok {
+				return
 			}
-			time.Sleep(time.Duration(round%4) * followPoll / 4) // Let some rotations fall between two looks.
+			got = append(got, textOf(batch.Lines)...)
 		}
-		log.write(1)
-	}()
-	got = append(got, v.lines(2001)...)
-	<-done
+	})
+	defer reading.Wait()
+	for round := range 20 {
+		log.write(100)
+		if round%3 == 0 {
+			log.copy()
+			log.truncate()
+		} else {
+			log.rename()
+			log.reopen()
+		}
+		time.Sleep(time.Duration(round%4) * followPoll / 4) // Let some rotations fall between two looks.
+	}
+	log.write(1)
+	reading.Wait()
 	require.Equal(t, log.written, got)
 
 	v.leave()
@@ -71,7 +77,6 @@ func TestFollowFiltersAtTheSource(t *testing.T) {
 
 func TestFollowSurvivesRestartsOfTheWorkerAndOfNATS(t *testing.T) {
 	s := newSite(t)
-	quickly := nats.ReconnectWait(20 * time.Millisecond)
 	w := s.start(Config{Name: "w"})
 	log := newRotator(t, w.dir)
 	log.write(2)
@@ -89,7 +94,7 @@ func TestFollowSurvivesRestartsOfTheWorkerAndOfNATS(t *testing.T) {
 		require.ErrorIs(t, err, ErrGone)
 		require.Equal(t, "w", batch.Worker)
 	}
-	s.start(Config{Name: "w", Dirs: []string{w.dir}}, quickly)
+	s.start(Config{Name: "w", Dirs: []string{w.dir}})
 	got = append(got, v.lines(4)...)
 	require.Equal(t, got[2:], resumed.lines(4))
 	resumed.leave()

@@ -2,6 +2,7 @@ package logship
 
 import (
 	"bufio"
+	"context"
 	"encoding/json"
 	"io"
 	"net/http"
@@ -21,8 +22,11 @@ type web struct {
 	url string
 }
 
-func (s *site) serve() web {
-	server := httptest.NewServer(http.StripPrefix("/ui", newHandler(s.Client, 200*time.Millisecond)))
+// serve sends no heartbeat, which would begin a stream ahead of its error.
+func (s *site) serve() web { return s.serveBeating(time.Hour) }
+
+func (s *site) serveBeating(heartbeat time.Duration) web {
+	server := httptest.NewServer(http.StripPrefix("/ui", newHandler(s.Client, heartbeat)))
 	s.t.Cleanup(server.Close)
 	return web{s.t, server.URL + "/ui"}
 }
@@ -135,6 +139,7 @@ func TestHTTPErrors(t *testing.T) {
 		"/taskmanagers/w/logs/nope.log":         "Not Found unknown_file",
 		"/taskmanagers/w/logs/..%2Fapp.log":     "Not Found unknown_file",
 		"/taskmanagers/w/stdout":                "Not Found unknown_file",
+		"/logs/follow?worker=w&file=nope":       "Not Found unknown_file",
 		"/taskmanagers/killed/logs":             "Gone gone_worker",
 		"/nope":                                 "Not Found unknown_route",
 		"/logs/lines":                           "Bad Request invalid",
@@ -152,11 +157,45 @@ func TestHTTPErrors(t *testing.T) {
 		assert.Len(t, got.Errors, 1, path)
 	}
 	assert.Equal(t, http.StatusMethodNotAllowed, web.open(http.MethodDelete, "/taskmanagers/w/log").status)
+}
 
-	// With a slow heartbeat, a stream that cannot start is an ordinary error too.
+func TestHTTPHeadOfAFollowEnds(t *testing.T) {
+	s := newSite(t)
+	ctx, cancel := context.WithTimeout(t.Context(), patience/2)
+	defer cancel()
 	recorder := httptest.NewRecorder()
-	NewHandler(s.Client).ServeHTTP(recorder, httptest.NewRequest(http.MethodGet, "/logs/follow?worker=w&file=nope", nil))
-	assert.Equal(t, http.StatusNotFound, recorder.Code)
+	NewHandler(s.Client).ServeHTTP(recorder, httptest.NewRequestWithContext(ctx, http.MethodHead, "/logs/follow", nil))
+	require.NoError(t, ctx.Err(), "the connection's next request would wait for it")
+	assert.Equal(t, "text/event-stream", recorder.Header().Get("Content-Type"))
+}
+
+// A deadlineRecorder counts the writes that had no deadline of their own.
+type deadlineRecorder struct {
+	*httptest.ResponseRecorder
+	deadline  time.Time
+	unbounded int
+}
+
+func (r *deadlineRecorder) SetWriteDeadline(deadline time.Time) error {
+	r.deadline = deadline
+	return nil
+}
+
+func (r *deadlineRecorder) Write(p []byte) (int, error) {
+	if r.deadline.IsZero() {
+		r.unbounded++
+	}
+	r.deadline = time.Time{}
+	return r.ResponseRecorder.Write(p)
+}
+
+func TestHTTPDownloadBoundsEachWrite(t *testing.T) {
+	s := newSite(t)
+	_, content := s.startSmall(Config{Name: "w"})
+	recorder := &deadlineRecorder{ResponseRecorder: httptest.NewRecorder()}
+	NewHandler(s.Client).ServeHTTP(recorder, httptest.NewRequest(http.MethodGet, "/taskmanagers/w/log", nil))
+	assert.Equal(t, content, recorder.Body.String())
+	assert.Zero(t, recorder.unbounded, "a viewer that stalls would keep its uploads for ever")
 }
 
 func TestHTTPRange(t *testing.T) {
@@ -206,7 +245,10 @@ func TestHTTPLinesAndSearch(t *testing.T) {
 	assert.Contains(t, body, `"lines":[]`)
 
 	stream := web.open(http.MethodGet, "/logs/search?q=a.b&ignoreCase=1&context=1&limit=1")
-	found := decode[batchJSON](t, stream.await(t, "lines")["data"])
+	var found batchJSON
+	for len(found.Lines) == 0 { // A batch with none reports progress.
+		found = decode[batchJSON](t, stream.await(t, "lines")["data"])
+	}
 	assert.Equal(t, []string{"one", "😀 é A.B", "three"}, textOf(found.Lines))
 	assert.Equal(t, [][2]int{{5, 8}}, found.Lines[1].Spans)
 	assert.JSONEq(t, `{"matches":1,"limited":true}`, stream.await(t, "end")["data"])
@@ -219,7 +261,7 @@ func TestHTTPLinesAndSearch(t *testing.T) {
 
 func TestHTTPFollowBeatsResumesAndStops(t *testing.T) {
 	s := newSite(t)
-	web := s.serve()
+	web := s.serveBeating(50 * time.Millisecond)
 	w := s.start(Config{Name: "w"})
 	w.write("app.log", "one\ntwo\n")
 	const path = "/logs/follow?worker=w&tail=1"

@@ -68,12 +68,21 @@ func (w *worker) write(name, content string) {
 	require.NoError(w.t, file.Close())
 }
 
+// await polls on the test's goroutine, so that done may fail the test.
+func await(t *testing.T, limit time.Duration, done func() bool) {
+	t.Helper()
+	for deadline := time.Now().Add(limit); !done(); time.Sleep(tick) {
+		require.True(t, time.Now().Before(deadline), "still waiting after %s", limit)
+	}
+}
+
 func (w *worker) awaitViewers(n int) {
-	require.Eventually(w.t, func() bool {
+	w.t.Helper()
+	await(w.t, patience, func() bool {
 		w.mu.Lock()
 		defer w.mu.Unlock()
 		return len(w.sessions) == n
-	}, patience, tick)
+	})
 }
 
 // freeze leaves the worker's subscriptions in place, with nobody reading them.
@@ -86,13 +95,16 @@ func (s *site) freeze(w *worker) {
 	require.NoError(s.t, w.conn.Flush())
 }
 
-// kill cuts the worker off with no chance to say or save anything.
+// kill cuts the worker off with no chance to say or save anything. It does so
+// between two saves: half of one would stay until the upload timeout.
 func (s *site) kill(w *worker) {
+	w.presence.tending.Lock()
 	w.conn.Close()
-	require.Eventually(s.t, func() bool {
+	w.presence.tending.Unlock()
+	await(s.t, patience, func() bool {
 		_, err := s.Conn.Request(helloSubject(s.bus, w.self.address()), nil, time.Second)
 		return err == nats.ErrNoResponders //nolint:errorlint // nats.go does not wrap it
-	}, patience, tick)
+	})
 }
 
 func (s *site) download(worker, file string, opts ...ReadOption) (string, error) {
@@ -121,8 +133,10 @@ func (s *site) transfers() (infos []objectstore.Info) {
 	return infos
 }
 
+// awaitNoTransfers gives up before an upload that nobody released would expire.
 func (s *site) awaitNoTransfers() {
-	require.Eventually(s.t, func() bool { return len(s.transfers()) == 0 }, patience/2, tick)
+	s.t.Helper()
+	await(s.t, uploadTTL*3/4, func() bool { return len(s.transfers()) == 0 })
 }
 
 func (s *site) listing() (lines []string) {
