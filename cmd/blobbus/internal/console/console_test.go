@@ -35,7 +35,7 @@ func install(t *testing.T, opts ...blobtest.Option) *blobtest.Installation {
 func startSite(t *testing.T, cfg Config, opts ...blobtest.Option) *site {
 	t.Helper()
 	in := install(t, opts...)
-	handler, err := New(in.Blobs, logship.NewHandler(logship.NewClient(in.Blobs)), cfg)
+	handler, err := New(in.Blobs, logship.NewHandler(logship.NewClient(in.Blobs, logship.WithTimeout(patience/3))), cfg)
 	require.NoError(t, err)
 	return serve(t, in, handler)
 }

@@ -14,6 +14,7 @@ import (
 	"slices"
 	"strings"
 	"testing"
+	"time"
 
 	"github.com/getkin/kin-openapi/openapi3"
 	"github.com/getkin/kin-openapi/openapi3filter"
@@ -161,7 +162,7 @@ func TestOpenAPIDescribesWhatIsServed(t *testing.T) {
 	zw := gzip.NewWriter(&packed)
 	_, _ = io.WriteString(zw, "old\n")
 	require.NoError(t, zw.Close())
-	s.worker("w", "app.log", "one\ntwo is a long line\nthree", "old.gz", packed.String())
+	first := s.worker("w", "app.log", "one\ntwo is a long line\nthree", "old.gz", packed.String())
 	require.NoError(t, s.worker("gone", "app.log", "two\n").Close())
 	for _, path := range []string{"", "/w", "/w/logs", "/w/logs/app.log?download=1", "/w/logs/old.gz", "/w/log?download=1", "/w/stdout?download=1", "/gone/logs", "/gone/log"} {
 		c.call(s, 200, "GET /taskmanagers"+path)
@@ -178,7 +179,8 @@ func TestOpenAPIDescribesWhatIsServed(t *testing.T) {
 	c.call(s, 200, "GET /logs/follow?tail=2&q=T.O&regex=1&ignoreCase=1&maxLine=8")
 	cursor := decode[struct{ Cursor string }](t, s.get("/logs/lines?worker=w"), http.StatusOK).Cursor
 	c.call(s, 200, "GET /logs/follow?worker=w&file=app.log&cursor="+url.QueryEscape(cursor))
-	s.worker("w")
+	second := s.worker("w")
+	require.Eventually(t, func() bool { return first.hasTwin.Load() && second.hasTwin.Load() }, patience, 10*time.Millisecond)
 	c.call(s, 200, "GET /taskmanagers")
 	c.call(s, 409, "GET /taskmanagers/w/logs")
 

@@ -41,6 +41,7 @@ func TestBrowserManagesBlobs(t *testing.T) {
 	b.click(".jobs a", job)
 	b.see("h1", job)
 	b.click("td a", markup)
+	b.see("h1", markup) // the list names the hold too
 	b.see("td", "<b>cache")
 	assert.Equal(t, "data", eval[string](b, `fetch(all("a[download]")[0].href).then((r) => r.text())`))
 	assert.False(t, eval[bool](b, `"ran" in window || all("main img, main script, main b, main i").length > 0`))

@@ -2,11 +2,13 @@ package console
 
 import (
 	"fmt"
+	"log/slog"
 	"net/http/httputil"
 	"net/url"
 	"os"
 	"path/filepath"
 	"strings"
+	"sync/atomic"
 	"testing"
 	"time"
 
@@ -28,8 +30,19 @@ const markup = `<img src=x onerror="window.ran=1"><script>window.ran=1</script><
 
 type worker struct {
 	*logship.Agent
-	t   *testing.T
-	dir string
+	t       *testing.T
+	dir     string
+	hasTwin twinWatch
+}
+
+// A twinWatch reads an agent's own log for the news that another has its name.
+type twinWatch struct{ atomic.Bool }
+
+func (w *twinWatch) Write(p []byte) (int, error) {
+	if strings.Contains(string(p), "another worker has this name") {
+		w.Store(true)
+	}
+	return len(p), nil
 }
 
 // worker starts an agent on a folder of files, given as names and contents in turn.
@@ -42,6 +55,7 @@ func (s *site) worker(name string, files ...string) *worker {
 	var err error
 	w.Agent, err = logship.StartAgent(s.t.Context(), s.Blobs, logship.Config{
 		Name: name, Dirs: []string{w.dir}, Stdout: logship.NewBuffer(1024), LastWords: 4096, Retention: time.Hour,
+		Logger: slog.New(slog.NewTextHandler(&w.hasTwin, nil)),
 	})
 	require.NoError(s.t, err)
 	s.t.Cleanup(func() { w.Close() })
@@ -301,7 +315,7 @@ func TestBrowserSearchesAndFollowsAllWorkers(t *testing.T) {
 	b.visit("#/workers")
 	b.see("tr", "gone")
 	b.see(".notice", "More than one running worker is named “one”")
-	b.click("td a", "two")
+	b.click(`td a[href$="/two"]`, "two") // a duplicate's random id may spell it too
 	b.see(".notice", "last words")
 	b.click("td a", "app.log")
 	b.see(logLines, "order 42 billed")
