@@ -100,6 +100,24 @@ func TestTruncationFailsADownloadAndMixesNothing(t *testing.T) {
 	require.True(t, strings.HasPrefix(content, front+string(rest)))
 }
 
+func TestFailedDownloadKeepsItsSegmentUntilTheViewerAsksAgain(t *testing.T) {
+	s := newSite(t)
+	w, _ := s.startSmall(Config{Name: "w"})
+	var sharedAtEachAsk []int
+	err := sendFile(t.Context(), w.logs, w.uploads, &query{Op: opDownload}, &directSink{ctx: t.Context(), each: func(r result) bool {
+		if r.Segment != "" {
+			require.NoError(t, os.Truncate(filepath.Join(w.dir, "app.log"), 0))
+		}
+		w.uploads.mu.Lock()
+		defer w.uploads.mu.Unlock()
+		sharedAtEachAsk = append(sharedAtEachAsk, len(w.uploads.byKey))
+		return true
+	}})
+	require.ErrorIs(t, err, objectstore.ErrChanged)
+	require.Equal(t, []int{0, 1, 1}, sharedAtEachAsk)
+	s.awaitNoTransfers()
+}
+
 func TestViewerThatLeavesLeaksNothing(t *testing.T) {
 	s := newSite(t)
 	w, _ := s.startSmall(Config{Name: "w", Retention: 600 * time.Millisecond})

@@ -1,6 +1,7 @@
 package logship
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -92,10 +93,12 @@ func sendFile(ctx context.Context, logs shelf, store *uploads, q *query, out sin
 			continue
 		}
 		if errors.Is(err, objectstore.ErrChanged) {
-			return errorf(objectstore.ErrChanged, "%q was truncated during the download: ask for it again", src.Name)
+			err = errorf(objectstore.ErrChanged, "%q was truncated during the download: ask for it again", src.Name)
 		}
 		if err != nil {
-			return err
+			// The viewer may not have read the last segment yet. Were that released
+			// now, it would learn of a missing blob rather than of the cause.
+			return cmp.Or(out.emit(result{}), err)
 		}
 		held, tries = append(held, up), fullTries
 		offset, left = offset+length, left-length
