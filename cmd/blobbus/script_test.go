@@ -104,10 +104,15 @@ func needArgs(ts *testscript.TestScript, args []string, n int, usage string) {
 	}
 }
 
-// poll waits until done says so.
+// poll waits until done says so. If it gives up, it shows how the processes'
+// logs end.
 func poll(ts *testscript.TestScript, what string, done func() bool) {
 	for deadline := time.Now().Add(patience); !done(); time.Sleep(25 * time.Millisecond) {
 		if time.Now().After(deadline) {
+			for name := range processes(ts) {
+				text := ts.ReadFile(name + ".err")
+				ts.Logf("[%s.err]\n%s", name, text[max(0, len(text)-8<<10):])
+			}
 			ts.Fatalf("gave up waiting for %s", what)
 		}
 	}
