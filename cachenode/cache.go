@@ -144,11 +144,12 @@ func Open(blobs *objectstore.Client, cfg Config) (*Cache, error) {
 	if err != nil {
 		return nil, errors.Join(err, c.Close())
 	}
-	c.work.Go(c.keepClean)
-	c.work.Go(c.keepTrue)
+	// Resume first, or a download that these two drop would start afresh.
 	for _, key := range unfinished {
 		c.resume(key)
 	}
+	c.work.Go(c.keepClean)
+	c.work.Go(c.keepTrue)
 	return c, nil
 }
 

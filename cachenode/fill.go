@@ -18,6 +18,7 @@ const confirmTimeout = 2 * time.Second
 func (c *Cache) fill(ctx context.Context, e *entry) (downloaded bool, err error) {
 	c.mu.Lock()
 	complete, firstUse, stale := e.complete, e.stamp == stamp{}, e.stale()
+	begunForJob := !complete && e.record.JobHeld
 	c.mu.Unlock()
 	if complete {
 		// An invalidated copy is used only on the BlobServer's word. One from an
@@ -39,6 +40,11 @@ func (c *Cache) fill(ctx context.Context, e *entry) (downloaded bool, err error)
 		return false, err
 	}
 	rec := record{Key: e.key, Size: info.Size, JobHeld: jobHolds(info)}
+	if begunForJob && !rec.JobHeld {
+		// The job finished during a pause in the download, which no Sync could
+		// tell from the new record.
+		c.invalidate(e.key)
+	}
 	if borrowed, err := c.borrow(ctx, e, rec); borrowed || err != nil {
 		return false, err
 	}

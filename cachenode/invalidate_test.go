@@ -148,6 +148,26 @@ func TestJobThatFinishesDuringADownloadLosesTheCopyAtClose(t *testing.T) {
 	require.Empty(t, contents(t, c.disk.dir))
 }
 
+func TestDownloadThatResumesAfterItsJobFinishedLeavesNoCopy(t *testing.T) {
+	for _, absence := range []string{"deaf", "stopped"} {
+		t.Run(absence, func(t *testing.T) {
+			s, g := newSite(t), newGate()
+			a := s.put("job", big)
+			c := s.open(Config{tap: g.tap})
+			s.interrupt(c, g, a)
+			require.NoError(t, c.subscriptions[0].Close(), "the event is lost")
+			require.NoError(t, s.Blobs.FinishJob(t.Context(), "job"))
+			if absence == "stopped" {
+				require.NoError(t, c.Close())
+				c = s.open(Config{Dir: c.disk.dir})
+			} else {
+				c.resume(a.key) // as when it gets ahead of a restart's Sync
+			}
+			s.awaitEmpty(c)
+		})
+	}
+}
+
 func TestHitsWorkWhileNATSIsDown(t *testing.T) {
 	s, wire := newSite(t), new(cable)
 	a := s.put("job", kib)
