@@ -8,7 +8,6 @@ import (
 	"strconv"
 	"strings"
 	"sync"
-	"sync/atomic"
 	"time"
 
 	"github.com/nats-io/nats.go"
@@ -42,8 +41,7 @@ type Mirror struct {
 	stop   context.CancelFunc
 	done   sync.WaitGroup
 
-	epoch time.Time    // a reading of the monotonic clock
-	clock atomic.Int64 // JetStream's time at epoch
+	clock clock
 
 	mu       sync.RWMutex
 	index    *index
@@ -55,7 +53,7 @@ type Mirror struct {
 
 func newMirror(l *Ledger, policy Policy, log *slog.Logger) *Mirror {
 	return &Mirror{
-		l: l, policy: policy, log: log, epoch: time.Now(), index: newIndex(policy),
+		l: l, policy: policy, log: log, clock: clock{epoch: time.Now()}, index: newIndex(policy),
 		writes: make(chan *nats.Msg, feedBacklog), stale: make(chan struct{}, 1),
 	}
 }
@@ -87,7 +85,7 @@ func (m *Mirror) Close() {
 }
 
 // Now returns JetStream's time, on which all BlobServers agree.
-func (m *Mirror) Now() Time { return Time(m.clock.Load()).Add(time.Since(m.epoch)) }
+func (m *Mirror) Now() Time { return m.clock.at(time.Now()) }
 
 // Revision returns how far the mirror has followed the ledger.
 func (m *Mirror) Revision() uint64 {
@@ -103,10 +101,7 @@ func (m *Mirror) head(ctx context.Context) (revision uint64, created time.Time, 
 	if err != nil {
 		return 0, created, err
 	}
-	// A late answer would set the clock back by its delay.
-	if time.Since(asked) < time.Second || m.clock.Load() == 0 {
-		m.clock.Store(info.TimeStamp.UnixNano() - int64(time.Since(m.epoch)))
-	}
+	m.clock.set(info.TimeStamp, asked, time.Now())
 	return info.State.LastSeq, info.Created, nil
 }
 
