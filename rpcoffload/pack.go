@@ -68,6 +68,7 @@ type packed struct {
 	ref       objectstore.Ref
 	hold      string // "" unless the body is offloaded
 	receivers int
+	heldUntil time.Time // the hold does not run out before this
 }
 
 func (p packed) offloaded() bool { return p.hold != "" }
@@ -155,7 +156,7 @@ func (c *Client) offload(ctx context.Context, s *settings, o outgoing) (packed, 
 		return packed{}, fmt.Errorf("offloading the body for %s: %w", o.subject, err)
 	}
 
-	p := packed{ref: c.blobs.Ref(info), hold: hold}
+	p := packed{ref: c.blobs.Ref(info), hold: hold, heldUntil: start.Add(cmp.Or(s.ttl, defaultTTL))}
 	p.ref.Hold = ""
 	if s.receivers > 0 && !s.forStream {
 		p.ref.Hold, p.receivers = hold, s.receivers

@@ -14,6 +14,8 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/blobbus/blobbus/objectstore"
+	"github.com/blobbus/blobbus/objectstore/blobtest"
+	"github.com/blobbus/blobbus/objectstore/server"
 	"github.com/blobbus/blobbus/rpcoffload"
 )
 
@@ -312,4 +314,17 @@ func TestDeadLetterKeepsTheBodyWithoutMovingIt(t *testing.T) {
 	}
 	require.NoError(t, dead.Purge(w.ctx))
 	w.WaitEmpty()
+}
+
+func TestPublishThatNoServerHearsOfSucceedsOnlyWithinTheTTL(t *testing.T) {
+	// The grace keeps a hold that has run out from ending before its put has.
+	w := start(t, blobtest.WithServer(server.Config{Grace: time.Hour}))
+	p := w.peer(rpcoffload.WithTransferHook(func(context.Context, rpcoffload.Transfer) { w.StopServer() }))
+	w.stream(p.js(), jetstream.StreamConfig{Name: "S"})
+
+	_, err := p.js(rpcoffload.WithTTL(longTTL)).Publish(w.ctx, "S.a", body(big))
+	require.NoError(t, err)
+	w.StartServer()
+	_, err = p.js(rpcoffload.WithTTL(time.Nanosecond)).Publish(w.ctx, "S.a", body(big))
+	require.ErrorContains(t, err, "the body may be gone")
 }

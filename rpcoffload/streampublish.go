@@ -7,6 +7,7 @@ import (
 	"io"
 	"maps"
 	"strings"
+	"time"
 
 	"github.com/nats-io/nats.go"
 	"github.com/nats-io/nats.go/jetstream"
@@ -126,12 +127,17 @@ func (js *JetStream) settle(p packed, ack *jetstream.PubAck) (*jetstream.PubAck,
 		c.abandon(p) // The first copy has a body of its own.
 		return ack, nil
 	}
+	// If no BlobServer hears us, the pending hold finds the message by itself,
+	// unless it ran out before the message was there.
+	late := time.Now().After(p.heldUntil)
 	ctx, cancel := context.WithTimeout(context.Background(), cleanUpTimeout)
 	defer cancel()
 	err := c.blobs.Bind(ctx, p.ref.Key, p.hold, ack.Stream, ack.Sequence)
 	if errors.Is(err, objectstore.ErrNotFound) || errors.Is(err, objectstore.ErrInvalid) {
 		return nil, fmt.Errorf("message %d is in stream %s, but its body cannot be kept for it: %w", ack.Sequence, ack.Stream, err)
 	}
-	// If no BlobServer heard us, the pending hold finds the message by itself.
+	if err != nil && late {
+		return nil, fmt.Errorf("message %d reached stream %s after its body's TTL, and the body may be gone: %w", ack.Sequence, ack.Stream, err)
+	}
 	return ack, nil
 }
