@@ -331,6 +331,10 @@ func TestTakeoverFinishesWhatADeadServerLeft(t *testing.T) {
 	require.NoError(t, r.purge(vanished))
 	_, err = r.ledger.RemoveOrphan(ctx, claimed.Location.Bucket, claimed.Location.Upload, func() error { return io.EOF })
 	require.ErrorIs(t, err, io.EOF)
+	marked, err := bus.Marshal(map[string]any{"v": ledger.Version, "value": map[string]any{"deleted": true}})
+	require.NoError(t, err)
+	_, err = jetStream(t, in.Conn).Publish(ctx, "$KV.blobbus_ledger.manifest.job.state", marked)
+	require.NoError(t, err)
 
 	in.StartServer()
 	eventually(t, func(c *assert.CollectT) {

@@ -110,7 +110,7 @@ func (s *Server) finishWork(ctx context.Context, revision uint64) error {
 			}
 		}
 	}
-	errs := []error{inParallel(ctx, deleting, func(e ledger.Entry) error { return s.erase(ctx, e) })}
+	errs := []error{inParallel(ctx, deleting, func(e ledger.Entry) error { return s.erase(ctx, e) }), s.ledger.EraseManifests(ctx)}
 	for upload, bucket := range s.ledger.Claims(revision) {
 		if !s.buckets.isDown(bucket) {
 			_, err := s.removeOrphan(ctx, bucket, upload)

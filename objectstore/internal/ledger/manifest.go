@@ -95,3 +95,13 @@ func (l *Ledger) DeleteManifests(ctx context.Context, job string, upTo uint64) (
 	}
 	return dropped, nil
 }
+
+// EraseManifests finishes deletions whose BlobServer died half way.
+func (l *Ledger) EraseManifests(ctx context.Context) error {
+	for name, revision := range l.deletedManifests() {
+		if err := l.remove(ctx, name, revision); err != nil {
+			return err
+		}
+	}
+	return nil
+}

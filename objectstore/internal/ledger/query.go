@@ -177,6 +177,18 @@ func (m *Mirror) manifestsOf(job string) []string {
 	})
 }
 
+func (m *Mirror) deletedManifests() map[string]uint64 {
+	return view(m, func(x *index) map[string]uint64 {
+		revisions := map[string]uint64{}
+		for name, entry := range x.manifests {
+			if entry.Deleted {
+				revisions[name] = x.revisions[name]
+			}
+		}
+		return revisions
+	})
+}
+
 // Familiar reports whether a job has an artifact of this size and head.
 func (m *Mirror) Familiar(job string, size int64, head uint32) bool {
 	return view(m, func(x *index) bool { return x.heads[fingerprint{job, size, head}] > 0 })
