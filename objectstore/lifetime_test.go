@@ -8,6 +8,7 @@ import (
 	"fmt"
 	"math/rand/v2"
 	"slices"
+	"sync"
 	"sync/atomic"
 	"testing"
 	"time"
@@ -160,6 +161,40 @@ func TestNothingExpiresDuringTheGrace(t *testing.T) {
 	require.NoError(t, in.Blobs.Renew(t.Context(), key, objectstore.DeliveryHold, time.Hour))
 	require.NoError(t, in.Server.Sweep(t.Context()))
 	require.Equal(t, 1, stat(t, in, key).RefCount)
+}
+
+func TestWaitForTheHACopyDoesNotUseUpTheHold(t *testing.T) {
+	t.Parallel()
+	const slots, large = 4, 4<<20 + 1
+	taken, proceed := make(chan struct{}, slots+1), make(chan struct{})
+	in := startQuiet(t, server.Config{Observe: func(o server.Observation) {
+		if o.Op == "copy" {
+			taken <- struct{}{}
+			<-proceed
+		}
+	}})
+	finish := sync.OnceFunc(func() { close(proceed) })
+	defer finish()
+	// Copies that do not end take every slot, so the next one waits.
+	for i := range slots {
+		put(t, in, bytes.Repeat([]byte{byte(i)}, large), objectstore.Async(), objectstore.WithCompression(true))
+		<-taken
+	}
+	var putting errgroup.Group
+	putting.Go(func() error {
+		_, err := in.Blobs.PutBytes(t.Context(), "late", make([]byte, large), objectstore.WithKind(objectstore.Message), objectstore.Durable(), objectstore.WithTTL(time.Hour))
+		return err
+	})
+	eventually(t, func(c *assert.CollectT) {
+		var left time.Duration
+		for info, err := range in.Blobs.List(t.Context(), objectstore.InJob("late")) {
+			require.NoError(c, err)
+			left = info.Holds[0].Expires.Sub(info.Created)
+		}
+		require.Greater(c, left, time.Hour)
+	})
+	finish()
+	require.NoError(t, putting.Wait())
 }
 
 func TestPendingHoldFindsItsMessageOrGoes(t *testing.T) {

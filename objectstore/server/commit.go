@@ -48,7 +48,7 @@ func (s *Server) commit(ctx context.Context, req wire.Commit) (wire.Placed, erro
 			}
 		}
 		if !errors.Is(err, errRaced) {
-			placed, err := s.placed(ctx, r, req.Durable, err)
+			placed, err := s.placed(ctx, r, req.Hold, req.Durable, err)
 			placed.Added = added
 			return placed, err
 		}
@@ -234,8 +234,8 @@ func (s *Server) whole(ctx context.Context, loc wire.Location, size int64) (whol
 }
 
 // placed answers a commit or a hold. It starts the HA copy if one is due, and
-// for a durable call waits for it.
-func (s *Server) placed(ctx context.Context, r *ledger.Record, durable bool, err error) (wire.Placed, error) {
+// for a durable call waits for it. That wait does not use up the call's hold.
+func (s *Server) placed(ctx context.Context, r *ledger.Record, hold wire.HoldSpec, durable bool, err error) (wire.Placed, error) {
 	for err == nil && r.AwaitsCopy(s.policy.HasHA) {
 		copying := s.launchMend(r, false)
 		if !durable {
@@ -243,6 +243,10 @@ func (s *Server) placed(ctx context.Context, r *ledger.Record, durable bool, err
 		}
 		if err = copying.poll(ctx); err == nil {
 			r, err = s.get(ctx, r.Key)
+		} else if errors.Is(err, errPending) && hold.TTL > 0 {
+			_, _ = s.update(ctx, r.Key, ledger.IfLive(func(r *ledger.Record) *ledger.Record { // The next poll tries again.
+				return r.Prolong(hold.Name, s.ledger.Now().Add(hold.TTL))
+			}))
 		}
 	}
 	switch {

@@ -49,7 +49,7 @@ func (s *Server) hold(ctx context.Context, req wire.SetHold) (wire.Placed, error
 	if err == nil && !req.Durable {
 		return wire.Placed{Info: r.Info(s.policy)}, nil
 	}
-	return s.placed(ctx, r, true, err)
+	return s.placed(ctx, r, req.Hold, true, err)
 }
 
 func (s *Server) renew(ctx context.Context, req wire.ChangeHold) (wire.None, error) {

@@ -131,6 +131,15 @@ func (r *Record) Renew(name string, ttl time.Duration, now Time) (*Record, error
 	})
 }
 
+// Prolong makes a hold that would run out sooner last until a time.
+func (r *Record) Prolong(name string, until Time) *Record {
+	if h, ok := r.Hold(name); !ok || h.Expires == 0 || h.Expires >= until {
+		return r
+	}
+	next, _ := r.editHold(name, func(h *Hold) { h.Expires = until })
+	return next
+}
+
 // Bind makes a hold last as long as a message in a stream.
 func (r *Record) Bind(name, stream string, created Time, seq uint64) (*Record, error) {
 	return r.editHold(name, func(h *Hold) { *h = Hold{Name: name, At: h.At, Stream: stream, Created: created, Sequence: seq} })
