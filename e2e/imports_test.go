@@ -49,9 +49,9 @@ func TestImportsFollowTheLayers(t *testing.T) {
 	// Who may link each heavy library, directly or not.
 	heavy := map[string]string{
 		"github.com/nats-io/nats-server/": `bus/embedded|objectstore/blobtest`,
-		"github.com/cockroachdb/pebble":   `cachenode/(history|state)(/.*)?`,
+		"github.com/cockroachdb/pebble":   `cachenode/(history|state|internal/database)(/.*)?`,
 		"go.uber.org/fx":                  ``,
-		"github.com/prometheus/":          `cachenode/(history|state)(/.*)?`, // through Pebble
+		"github.com/prometheus/":          `cachenode/(history|state|internal/database)(/.*)?`, // through Pebble
 	}
 	packages := goList(t, "./...")
 	require.Greater(t, len(packages), len(layers))

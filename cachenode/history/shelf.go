@@ -102,7 +102,10 @@ func (s *shelf) add(a Archive, stored io.Reader) error {
 	v := &volume{record: record{Archive: a}, serial: s.serial.Add(1)}
 	v.checked.Store(true)
 	if err := s.unpack(v, stored); err != nil {
-		return errors.Join(err, s.erase(v))
+		if eraseErr := s.erase(v); !errors.Is(err, eraseErr) {
+			err = errors.Join(err, eraseErr)
+		}
+		return err
 	}
 	return s.replace(a.subject(), v)
 }

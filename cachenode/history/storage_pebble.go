@@ -2,6 +2,8 @@ package history
 
 import (
 	"bytes"
+	"cmp"
+	"context"
 	"errors"
 	"fmt"
 	"log/slog"
@@ -9,13 +11,17 @@ import (
 	"time"
 
 	"github.com/cockroachdb/pebble/v2"
+	"github.com/cockroachdb/pebble/v2/vfs"
+
+	"github.com/blobbus/blobbus/cachenode/internal/database"
 )
 
 // pebbleDB keeps keys and values as they are in one Pebble database.
 type pebbleDB struct {
 	db      *pebble.DB
-	written chan struct{} // closed by Close
-	synced  chan struct{} // closed when syncLog returns
+	broken  context.Context // ends at the first write that the disk refuses
+	written chan struct{}   // closed by Close
+	synced  chan struct{}   // closed when syncLog returns
 }
 
 // syncInterval bounds what a killed process loses: Pebble keeps the end of its
@@ -23,9 +29,17 @@ type pebbleDB struct {
 const syncInterval = 100 * time.Millisecond
 
 func openPebble(dir string, log *slog.Logger) (backend, error) {
+	return openPebbleOn(vfs.Default, dir, log)
+}
+
+func openPebbleOn(disk vfs.FS, dir string, log *slog.Logger) (backend, error) {
+	broken, stop := context.WithCancelCause(context.Background())
+	failed := func(err error) {
+		stop(fmt.Errorf("history storage takes no more changes: %w: make room on its disk and restart the node", err))
+	}
 	open := func() (*pebble.DB, error) {
-		return pebble.Open(dir, &pebble.Options{
-			Logger: pebbleLogger{log},
+		return database.Open(dir, &pebble.Options{
+			FS: disk,
 			// Named, so that a newer Pebble does not change the format by itself.
 			FormatMajorVersion: pebble.FormatValueSeparation,
 			CacheSize:          32 << 20,
@@ -38,8 +52,13 @@ func openPebble(dir string, log *slog.Logger) (backend, error) {
 				DataCorruption: func(info pebble.DataCorruptionInfo) {
 					log.Error("history storage is damaged", "file", info.Path)
 				},
+				BackgroundError: func(err error) {
+					if broken.Err() == nil { // after that, every write reports it
+						log.Error("history storage failed in the background", "error", err)
+					}
+				},
 			},
-		})
+		}, log, failed)
 	}
 	db, err := open()
 	if pebble.IsCorruptionError(err) {
@@ -51,7 +70,7 @@ func openPebble(dir string, log *slog.Logger) (backend, error) {
 	if err != nil {
 		return nil, fmt.Errorf("open %s: %w; it is rebuilt if you delete it", dir, err)
 	}
-	p := pebbleDB{db, make(chan struct{}, 1), make(chan struct{})}
+	p := pebbleDB{db, broken, make(chan struct{}, 1), make(chan struct{})}
 	go p.syncLog()
 	return p, nil
 }
@@ -64,13 +83,17 @@ func (p pebbleDB) syncLog() {
 	}
 }
 
-// wrote passes on the result of a write, and has it synced soon.
-func (p pebbleDB) wrote(err error) error {
+// write makes a change, and has it synced soon.
+func (p pebbleDB) write(change func() error) error {
+	if err := context.Cause(p.broken); err != nil {
+		return err
+	}
+	err := change()
 	select {
 	case p.written <- struct{}{}:
 	default:
 	}
-	return err
+	return cmp.Or(context.Cause(p.broken), err)
 }
 
 // bounds returns the range of the keys below prefix: '0' is the byte after '/'.
@@ -91,16 +114,16 @@ func (p pebbleDB) Get(key string) ([]byte, error) {
 }
 
 func (p pebbleDB) Put(key string, value []byte) error {
-	return p.wrote(p.db.Set([]byte(key), value, pebble.NoSync))
+	return p.write(func() error { return p.db.Set([]byte(key), value, pebble.NoSync) })
 }
 
 func (p pebbleDB) Delete(key string) error {
-	return p.wrote(p.db.Delete([]byte(key), pebble.NoSync))
+	return p.write(func() error { return p.db.Delete([]byte(key), pebble.NoSync) })
 }
 
 func (p pebbleDB) DeletePrefix(prefix string) error {
 	lower, upper := bounds(prefix)
-	return p.wrote(p.db.DeleteRange(lower, upper, pebble.NoSync))
+	return p.write(func() error { return p.db.DeleteRange(lower, upper, pebble.NoSync) })
 }
 
 func (p pebbleDB) ScanPrefix(prefix string, each func(key string, value []byte) error) error {
@@ -127,15 +150,4 @@ func (p pebbleDB) Close() error {
 	close(p.written)
 	<-p.synced
 	return p.db.Close()
-}
-
-type pebbleLogger struct{ log *slog.Logger }
-
-func (l pebbleLogger) Infof(format string, args ...any) { l.log.Debug(fmt.Sprintf(format, args...)) }
-
-func (l pebbleLogger) Errorf(format string, args ...any) { l.log.Error(fmt.Sprintf(format, args...)) }
-
-// Fatalf must not return: Pebble calls it when it cannot write its log.
-func (l pebbleLogger) Fatalf(format string, args ...any) {
-	panic("history storage: " + fmt.Sprintf(format, args...))
 }

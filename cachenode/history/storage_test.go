@@ -9,8 +9,14 @@ import (
 	"os"
 	"path/filepath"
 	"strings"
+	"sync/atomic"
+	"syscall"
 	"testing"
+	"time"
 
+	"github.com/cockroachdb/pebble/v2"
+	"github.com/cockroachdb/pebble/v2/vfs"
+	"github.com/cockroachdb/pebble/v2/vfs/errorfs"
 	"github.com/stretchr/testify/require"
 )
 
@@ -147,4 +153,33 @@ func TestPebbleScanReportsADamagedTable(t *testing.T) {
 	_, err = table.WriteString("damage")
 	require.NoError(t, errors.Join(err, table.Close()))
 	require.Error(t, b.ScanPrefix("a", func(string, []byte) error { return nil }))
+}
+
+func TestPebbleOnAFullDiskRefusesChangesAndStillServes(t *testing.T) {
+	t.Parallel()
+	dir, log := t.TempDir(), slog.New(slog.DiscardHandler)
+	var full atomic.Bool
+	b, err := openPebbleOn(errorfs.Wrap(vfs.Default, errorfs.InjectorFunc(func(op errorfs.Op) error {
+		if full.Load() && op.Kind == errorfs.OpFileWrite {
+			return syscall.ENOSPC
+		}
+		return nil
+	})), dir, log)
+	require.NoError(t, err)
+	put(t, b, "a/1")
+	require.NoError(t, b.(pebbleDB).db.LogData(nil, pebble.Sync))
+
+	full.Store(true)
+	require.Eventually(t, func() bool { return b.Put("b/1", nil) != nil }, time.Minute, time.Millisecond)
+	err = b.DeletePrefix("a")
+	require.ErrorIs(t, err, syscall.ENOSPC)
+	require.ErrorContains(t, err, "restart the node")
+	requireValues(t, b, "a/1")
+	require.NoError(t, b.Close())
+
+	b, err = openPebble(dir, log)
+	require.NoError(t, err)
+	defer b.Close()
+	put(t, b, "a/2")
+	requireValues(t, b, "a/1", "a/2")
 }

@@ -1,16 +1,18 @@
 package state
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
-	"log/slog"
 	"math"
 	"os"
 
 	"github.com/cockroachdb/pebble/v2"
 	"github.com/cockroachdb/pebble/v2/bloom"
 	"github.com/cockroachdb/pebble/v2/sstable"
+
+	"github.com/blobbus/blobbus/cachenode/internal/database"
 )
 
 // batchSize is where a long run of writes is cut into Pebble batches.
@@ -34,6 +36,7 @@ type engine struct {
 func openEngine(dir string, memory int64, cfg Config) (*engine, error) {
 	e := &engine{prefixFilter: !cfg.DisablePrefixFilter}
 	e.broken, e.cancel = context.WithCancelCause(context.Background())
+	failed := func(err error) { _ = e.fail(err) }
 
 	memtable := min(memory/4, 64<<20)
 	opts := &pebble.Options{
@@ -56,11 +59,10 @@ func openEngine(dir string, memory int64, cfg Config) (*engine, error) {
 		// Pebble's own manifest travels whole with every checkpoint.
 		MaxManifestFileSize: 64 << 10,
 
-		Logger: pebbleLogger{cfg.Logger},
 		EventListener: &pebble.EventListener{
-			// Pebble would retry for ever on a full disk, and end the process on a bad block.
-			BackgroundError: func(err error) { _ = e.fail(err) },
-			DataCorruption:  func(info pebble.DataCorruptionInfo) { _ = e.fail(info.Details) },
+			// Pebble would only log the first, and end the process on the second.
+			BackgroundError: failed,
+			DataCorruption:  func(info pebble.DataCorruptionInfo) { failed(info.Details) },
 		},
 	}
 	opts.Experimental.ReadSamplingMultiplier = -1 // reads alone rewrite no table
@@ -76,7 +78,7 @@ func openEngine(dir string, memory int64, cfg Config) (*engine, error) {
 	}
 
 	var err error
-	if e.db, err = pebble.Open(dir, opts); err != nil {
+	if e.db, err = database.Open(dir, opts, cfg.Logger, failed); err != nil {
 		return nil, fmt.Errorf("open the state in %s: %w", dir, err)
 	}
 	return e, nil
@@ -150,7 +152,7 @@ func (e *engine) batch(fn func(write writeFunc) error) error {
 	return e.commit(b)
 }
 
-// commit does not feed a Pebble that cannot flush, which would block for ever.
+// commit does not feed a Pebble that cannot flush, which would fill the memory.
 func (e *engine) commit(b *pebble.Batch) error {
 	if err := e.err(); err != nil {
 		return err
@@ -177,18 +179,16 @@ func (e *engine) snapshot(ctx context.Context, dir string) error {
 	if err := os.RemoveAll(dir); err != nil {
 		return err
 	}
-	return e.db.Checkpoint(dir)
+	// Pebble does not hear of every failed write, so its word is not enough.
+	err = e.db.Checkpoint(dir)
+	return cmp.Or(e.err(), err)
 }
 
 // compact rewrites the tables into one level, so that no compaction is due.
 func (e *engine) compact(ctx context.Context) error {
-	return e.db.Compact(ctx, space(0).append(nil), space(math.MaxUint16).append(nil), false)
+	ctx, cancel := context.WithCancel(ctx)
+	defer cancel()
+	defer context.AfterFunc(e.broken, cancel)()
+	err := e.db.Compact(ctx, space(0).append(nil), space(math.MaxUint16).append(nil), false)
+	return cmp.Or(e.err(), err)
 }
-
-type pebbleLogger struct{ log *slog.Logger }
-
-func (l pebbleLogger) Infof(format string, args ...any)  { l.log.Debug(fmt.Sprintf(format, args...)) }
-func (l pebbleLogger) Errorf(format string, args ...any) { l.log.Error(fmt.Sprintf(format, args...)) }
-
-// Fatalf must not return.
-func (l pebbleLogger) Fatalf(format string, args ...any) { panic(fmt.Sprintf(format, args...)) }
