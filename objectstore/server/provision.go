@@ -259,7 +259,8 @@ func (p *provisioner) ensureBucket(ctx context.Context, b plannedBucket, cfg jet
 	case err != nil:
 		return err
 	case local && info.Config.Replicas > 1:
-		return p.moveToNode(ctx, info.Config, b.node)
+		_, err := p.moveToNode(ctx, info.Config, b.node)
+		return err
 	case b.quota == 0 && cfg.MaxBytes > 0:
 		cfg.MaxBytes = info.Config.MaxBytes
 	}
