@@ -7,6 +7,7 @@ import (
 	"os"
 	"path/filepath"
 	"slices"
+	"sync"
 	"sync/atomic"
 	"testing"
 	"testing/iotest"
@@ -195,6 +196,28 @@ func TestScrubRepairsAndReports(t *testing.T) {
 	for i := range 2 {
 		requireStockReads(t, in, stat(t, in, blobs[i].Key), random(i, 2*smallChunk))
 	}
+}
+
+func TestScrubReportsARepairThatEndsBetweenTwoCalls(t *testing.T) {
+	t.Parallel()
+	pending := make(chan struct{})
+	in := startQuiet(t, server.Config{Observe: func(o server.Observation) {
+		if o.Op == "damage" {
+			<-pending
+		}
+	}})
+	info := put(t, in, random(1, 2*smallChunk))
+	dropChunk(t, in, info.Copies[0], 0)
+	finish := sync.OnceFunc(func() { close(pending) })
+	defer finish()
+	report, err := in.Blobs.Scrub(t.Context(), func(objectstore.ScrubReport) {
+		finish()
+		eventually(t, func(c *assert.CollectT) {
+			require.NotEqual(c, info.Copies[0].Upload, stat(c, in, info.Key).Copies[0].Upload)
+		})
+	})
+	require.NoError(t, err)
+	require.Equal(t, []objectstore.Key{info.Key}, report.Repaired)
 }
 
 func TestBackgroundScrubVerifiesWhatNobodyReads(t *testing.T) {

@@ -3,6 +3,7 @@ package server
 import (
 	"context"
 	"errors"
+	"maps"
 	"sync"
 	"time"
 
@@ -34,9 +35,13 @@ func (s *Server) scrub(ctx context.Context, req wire.Scrub) (wire.Scrubbed, erro
 			break
 		}
 		r := next[0].Record
-		checking := s.launchMend(r, true)
+		checking := s.chores.awaited.take(r.Key)
+		if checking == nil {
+			checking = s.launchMend(r, true)
+		}
 		switch err := checking.poll(ctx); {
 		case errors.Is(err, errPending):
+			s.chores.awaited.leave(r.Key, checking)
 			return out, nil
 		case ctx.Err() != nil:
 			return out, ctx.Err()
@@ -50,6 +55,36 @@ func (s *Server) scrub(ctx context.Context, req wire.Scrub) (wire.Scrubbed, erro
 		report.Blobs, report.Bytes, out.Next = report.Blobs+1, report.Bytes+r.Size, r.Key
 	}
 	return out, nil
+}
+
+// awaited keeps the checks that outlasted a call to scrub for the next call.
+// One that ended between the two would be run again, and find nothing to report.
+type awaited struct {
+	mu     sync.Mutex
+	checks map[wire.Key]awaitedCheck
+}
+
+type awaitedCheck struct {
+	*task
+	left time.Time
+}
+
+func (a *awaited) leave(key wire.Key, t *task) {
+	a.mu.Lock()
+	defer a.mu.Unlock()
+	if a.checks == nil {
+		a.checks = map[wire.Key]awaitedCheck{}
+	}
+	a.checks[key] = awaitedCheck{t, time.Now()}
+}
+
+// take also forgets the checks of callers who have given up.
+func (a *awaited) take(key wire.Key) *task {
+	a.mu.Lock()
+	defer a.mu.Unlock()
+	maps.DeleteFunc(a.checks, func(_ wire.Key, c awaitedCheck) bool { return time.Since(c.left) > jsapi.Patience })
+	defer delete(a.checks, key)
+	return a.checks[key].task
 }
 
 // scrubPlace is where the background scrub stands. It is stored with the lease

@@ -30,6 +30,7 @@ type chores struct {
 	streams  streamWatch
 	failures failures
 	scrub    scrubPlace
+	awaited  awaited
 	tenure   atomic.Pointer[tenure]
 }
 
