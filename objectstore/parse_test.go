@@ -110,7 +110,7 @@ func FuzzParseRef(f *testing.F) {
 // Whatever bytes arrive as a call, the BlobServer answers and stays up.
 func FuzzCalls(f *testing.F) {
 	ops := []string{
-		wire.OpBegin, wire.OpCommit, wire.OpCopy, wire.OpAbort, wire.OpMakeRoom, wire.OpLocate, wire.OpReport, wire.OpStat, wire.OpList, wire.OpHold, wire.OpRenew,
+		wire.OpBegin, wire.OpCommit, wire.OpCopy, wire.OpAbort, wire.OpUnsend, wire.OpMakeRoom, wire.OpLocate, wire.OpReport, wire.OpStat, wire.OpList, wire.OpHold, wire.OpRenew,
 		wire.OpRelease, wire.OpAck, wire.OpBind, wire.OpRevision, wire.OpDelete, wire.OpFinish, wire.OpLease, wire.OpManifest, wire.OpSwap, wire.OpScrub,
 	}
 	commit := wire.Commit{Job: "j", Kind: wire.Message, Digest: make([]byte, 32), Hold: wire.HoldSpec{Name: "h"},

@@ -147,6 +147,9 @@ func (p *put) upload(ctx context.Context) (info Info, move bool, err error) {
 	if !wire.IsBucket(p.bus.Namespace(), up.Bucket) {
 		return Info{}, false, bus.Errorf(wire.ErrUnavailable, "the BlobServer offers no bucket for a new %s", p.kind)
 	}
+	up.Unsend = func(ctx context.Context, seq uint64) error {
+		return p.tell(ctx, wire.OpUnsend, wire.Unsend{Bucket: up.Bucket, Upload: up.ID, Sequence: seq})
+	}
 	if !wire.InMemory(up.Bucket) {
 		up.MakeRoom = func(ctx context.Context) bool {
 			freed, _ := call[bool](ctx, p.Client, wire.OpMakeRoom, wire.MakeRoom{Bucket: up.Bucket, Bytes: int64(8 * p.chunkSize)})

@@ -219,7 +219,7 @@ func TestSkippedDurablePutStillWaitsForTheHACopy(t *testing.T) {
 	requireStockReads(t, in, put(t, in, data), data)
 }
 
-func TestCommitCannotTakeAnotherBlobsUpload(t *testing.T) {
+func TestNoCallTakesAnotherBlobsUpload(t *testing.T) {
 	t.Parallel()
 	in := startQuiet(t, server.Config{})
 	r := newRival(t, in)
@@ -229,6 +229,12 @@ func TestCommitCannotTakeAnotherBlobsUpload(t *testing.T) {
 	thief.Job = "other"
 	require.ErrorIs(t, r.call(wire.OpCommit, thief), objectstore.ErrInvalid)
 	require.NoError(t, r.call(wire.OpAbort, wire.Abort{Bucket: commit.Location.Bucket, Upload: commit.Location.Upload}))
+	unsend := wire.Unsend{Bucket: commit.Location.Bucket, Upload: commit.Location.Upload, Sequence: commit.Location.First}
+	require.ErrorIs(t, r.call(wire.OpUnsend, unsend), objectstore.ErrInvalid)
+	unsend.Upload = wire.NewID()
+	require.NoError(t, r.call(wire.OpUnsend, unsend))
+	_, err := streamOf(t, in, "OBJ_"+unsend.Bucket).GetMsg(t.Context(), unsend.Sequence)
+	require.NoError(t, err)
 	requireBlob(t, in.Blobs, commit.Key(), []byte("mine"))
 }
 

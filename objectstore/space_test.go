@@ -42,6 +42,28 @@ func TestStreamThatOutgrowsItsBucketFailsAndLeavesNothing(t *testing.T) {
 	in.WaitEmpty()
 }
 
+// A full bucket refuses a chunk, and may take the next ones if it is eased
+// meanwhile. The strays here stand for those.
+func TestStreamTakesBackChunksThatFollowARefusedOne(t *testing.T) {
+	t.Parallel()
+	in, ctx := startQuiet(t, server.Config{LocalQuota: 1 << 20, DisableHA: true}), t.Context()
+	unheld := put(t, in, random(1, 900<<10))
+	require.NoError(t, in.Blobs.FinishJob(ctx, "job"))
+	name, js, data := unheld.Copies[0].Bucket, jetStream(t, in.Conn), random(2, 600<<10)
+	bucket := streamOf(t, in, "OBJ_"+name)
+	info, err := in.Blobs.Put(ctx, "job", midway(data, func() error {
+		last, err := bucket.GetLastMsgForSubject(ctx, "$O."+name+".C.*")
+		for err == nil {
+			_, err = js.Publish(ctx, last.Subject, make([]byte, smallChunk-1024))
+		}
+		require.ErrorContains(t, err, "maximum bytes")
+		return nil
+	}))
+	require.NoError(t, err)
+	requireStockReads(t, in, info, data)
+	requireBlob(t, in.Blobs, info.Key, data[400<<10:], objectstore.WithRange(400<<10, -1))
+}
+
 func TestMessagesOverflowFromMemoryToDisk(t *testing.T) {
 	t.Parallel()
 	in := start(t, server.Config{MemoryQuota: 1 << 20})

@@ -115,7 +115,7 @@ func (g *grant) add(role string) (known bool) {
 	ns := g.namespace
 	switch role {
 	case "sender":
-		g.calls("layout", "begin", "commit", "abort", "make_room", "hold", "renew", "release", "ack", "bind")
+		g.calls("layout", "begin", "commit", "abort", "unsend", "make_room", "hold", "renew", "release", "ack", "bind")
 		g.publish(grantEach("$O.", g.local, ".C.*")...)
 		g.publish(grantEach(g.api+"STREAM.MSG.GET.OBJ_", g.local, "")...) // To resume an upload.
 	case "receiver":
@@ -140,7 +140,7 @@ func (g *grant) add(role string) (known bool) {
 	case "server":
 		ledger := "$KV." + ns + "_ledger.>"
 		streams := append(grantEach("OBJ_", g.all, ""), "KV_"+ns+"_ledger")
-		for _, request := range []string{"DIRECT.GET.", "STREAM.CREATE.", "STREAM.UPDATE.", "STREAM.PURGE.", "STREAM.LEADER.STEPDOWN."} {
+		for _, request := range []string{"DIRECT.GET.", "STREAM.CREATE.", "STREAM.UPDATE.", "STREAM.PURGE.", "STREAM.MSG.DELETE.", "STREAM.LEADER.STEPDOWN."} {
 			g.publish(grantEach(g.api+request, streams, "")...)
 		}
 		// It reads other streams to see whether a message still holds its blob.

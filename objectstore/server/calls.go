@@ -24,6 +24,7 @@ func (s *Server) listen() error {
 		route(s, wire.OpCommit, s.commit),
 		route(s, wire.OpCopy, s.stillCopying),
 		route(s, wire.OpAbort, s.abort),
+		route(s, wire.OpUnsend, s.unsend),
 		route(s, wire.OpMakeRoom, s.makeRoom),
 		route(s, wire.OpLocate, s.locate),
 		route(s, wire.OpReport, s.report),

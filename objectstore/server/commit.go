@@ -259,21 +259,3 @@ func (s *Server) placed(ctx context.Context, r *ledger.Record, hold wire.HoldSpe
 	}
 	return wire.Placed{Info: r.Info(s.policy)}, nil
 }
-
-// abort takes back a put that failed or was cancelled.
-func (s *Server) abort(ctx context.Context, req wire.Abort) (wire.None, error) {
-	if !wire.IsBucket(s.bus.Namespace(), req.Bucket) || !wire.IsID(req.Upload) {
-		return wire.None{}, wire.Invalid("the abort names no upload of this namespace")
-	}
-	// The upload goes first: a commit that is still under way then either
-	// fails, or has written the record that the next step finds.
-	_, err := s.removeOrphan(ctx, req.Bucket, req.Upload)
-	if !req.Key.IsZero() {
-		_, disownErr := s.updateNow(ctx, req.Key, ledger.IfLive(func(r *ledger.Record) *ledger.Record { return r.Disown(req.Upload) }))
-		err = cmp.Or(disownErr, err)
-	}
-	if errors.Is(err, wire.ErrBucketDown) {
-		err = nil // The sweep removes it when the bucket is back.
-	}
-	return wire.None{}, err
-}

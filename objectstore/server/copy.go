@@ -32,6 +32,7 @@ func (s *Server) replicate(ctx context.Context, r *ledger.Record, tier wire.Tier
 		Bucket: bucket, ID: upload, ChunkSize: chunk.Size(s.buckets.layout.MaxPayload), Codec: r.Local.Codec, MaxSize: r.Size,
 		Rest: &source{ctx: ctx, reader: reader}, Persist: r.Size > persistAbove,
 		MakeRoom: func(ctx context.Context) bool { return s.evictFrom(ctx, bucket, r.Size) },
+		Unsend:   func(ctx context.Context, seq uint64) error { return s.mover.DeleteChunk(ctx, bucket, upload, seq) },
 	})
 	if _, ofSource := errors.AsType[chunk.SourceError](err); ofSource && r.HA == nil {
 		err = s.buckets.use(r.Local.Bucket, func() error { return err })

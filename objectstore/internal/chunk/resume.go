@@ -16,7 +16,7 @@ import (
 const doubtAfter = 200 * time.Millisecond
 
 // trusted returns how many of the chunks in flight the next one may follow
-// unconfirmed. One that is stored after a lost one cannot be put back in order,
+// unconfirmed. One that is stored after a lost one has to be taken back,
 // so it waits for those that may be lost: the overdue, all after a break in the
 // connection, and all before a short chunk, which a full bucket may still take.
 func (w *writer) trusted(short bool) int {
@@ -34,7 +34,8 @@ func (w *writer) trusted(short bool) int {
 
 // resume stores the chunks in flight after one of them failed or went
 // unanswered. A blind resend could store one twice, so it reads what is there,
-// and sends the rest one by one, each expecting the one before.
+// takes back what is out of order, and sends the rest one by one, each
+// expecting the one before.
 func (w *writer) resume(ctx context.Context, cause error) error {
 	var backoff jsapi.Backoff
 	for len(w.flying) > 0 {
@@ -68,10 +69,12 @@ func (w *writer) catchUp(ctx context.Context, mismatched bool) error {
 		if err != nil {
 			return err
 		}
-		if found.Header.Get(Header) != w.flying[0].msg.Header.Get(Header) {
-			return errDisorder
+		if found.Header.Get(Header) == w.flying[0].msg.Header.Get(Header) {
+			err = w.stored(found.Seq)
+		} else {
+			err = w.Unsend(ctx, found.Seq)
 		}
-		if err := w.stored(found.Seq); err != nil {
+		if err != nil {
 			return err
 		}
 		mismatched = false
@@ -92,6 +95,18 @@ func (w *writer) catchUp(ctx context.Context, mismatched bool) error {
 		}
 	}
 	return nil
+}
+
+// DeleteChunk removes the message at a sequence, if it is a chunk of the upload.
+func (m *Mover) DeleteChunk(ctx context.Context, bucket, upload string, seq uint64) error {
+	found, err := m.api.Get(ctx, StreamName(bucket), jsapi.Query{Seq: seq})
+	if err == nil && found.Subject == Subject(bucket, upload) {
+		err = m.api.Delete(ctx, StreamName(bucket), seq)
+	}
+	if errors.Is(err, jsapi.ErrNoMessage) {
+		return nil
+	}
+	return err
 }
 
 // Expired returns the error for an upload whose chunks are not all there.

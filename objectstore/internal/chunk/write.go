@@ -35,6 +35,9 @@ type Upload struct {
 	// Data must be whole chunks.
 	Persist bool
 
+	// Unsend has a chunk removed that was stored after a missing one.
+	Unsend func(ctx context.Context, seq uint64) error
+
 	MakeRoom func(context.Context) bool // may be nil
 	Progress func(stored int64)         // may be nil; called on Write's goroutine
 }

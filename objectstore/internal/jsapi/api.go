@@ -191,6 +191,11 @@ func (a *API) Purge(ctx context.Context, stream, subject string, upTo uint64) er
 	return a.Do(ctx, "STREAM.PURGE."+stream, req, nil)
 }
 
+// Delete removes one message.
+func (a *API) Delete(ctx context.Context, stream string, seq uint64) error {
+	return a.Do(ctx, "STREAM.MSG.DELETE."+stream, map[string]any{"seq": seq, "no_erase": true}, nil)
+}
+
 // Info describes a stream.
 func (a *API) Info(ctx context.Context, stream string) (*jetstream.StreamInfo, error) {
 	var info jetstream.StreamInfo

@@ -41,7 +41,7 @@ func decode(data []byte, resp any) error {
 
 func classify(e *jetstream.APIError) error {
 	switch e.ErrorCode {
-	case 10037:
+	case 10037, 10043:
 		return ErrNoMessage
 	case 10071, 10164:
 		return ErrMismatch

@@ -17,6 +17,7 @@ const (
 	OpCommit   = "commit"    // Commit → Placed
 	OpCopy     = "copy"      // Target → None: one BlobServer asks another whether it still copies a blob
 	OpAbort    = "abort"     // Abort → None
+	OpUnsend   = "unsend"    // Unsend → None
 	OpMakeRoom = "make_room" // MakeRoom → bool: was anything freed
 	OpLocate   = "locate"    // Locate → Located
 	OpReport   = "report"    // Target → None: a reader met a bad copy
@@ -164,6 +165,13 @@ type Abort struct {
 	Bucket string `msgpack:"bucket"`
 	Upload string `msgpack:"upload"`
 	Key    Key    `msgpack:"key,omitempty"`
+}
+
+// Unsend removes a chunk that was stored out of order, before the commit.
+type Unsend struct {
+	Bucket   string `msgpack:"bucket"`
+	Upload   string `msgpack:"upload"`
+	Sequence uint64 `msgpack:"sequence"`
 }
 
 // MakeRoom asks for unheld blobs to be evicted from a full bucket.
