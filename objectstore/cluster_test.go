@@ -3,6 +3,8 @@ package objectstore_test
 import (
 	"bytes"
 	"io"
+	"strconv"
+	"strings"
 	"testing"
 	"time"
 
@@ -40,8 +42,9 @@ func TestTransfersOutliveTheirBucketsNode(t *testing.T) {
 	in, ctx := start(t, server.Config{}, blobtest.WithCluster()), t.Context()
 	data := random(1, 6<<20)
 	info := put(t, in, data)
-	// Local bucket i is on node i.
-	node := int(info.Copies[0].Bucket[len(info.Copies[0].Bucket)-1] - '0')
+	doomed := streamOf(t, in, "OBJ_"+info.Copies[0].Bucket)
+	node, err := strconv.Atoi(strings.TrimPrefix(doomed.CachedInfo().Cluster.Leader, "node-"))
+	require.NoError(t, err)
 	nc, err := in.Cluster().Node((node + 1) % 3).Connect()
 	require.NoError(t, err)
 	defer nc.Close()
@@ -55,7 +58,6 @@ func TestTransfersOutliveTheirBucketsNode(t *testing.T) {
 	require.NoError(t, err)
 
 	// Put files until one is on its way to that node, and stop the node under it.
-	doomed := streamOf(t, in, "OBJ_"+info.Copies[0].Bucket)
 	stopped := false
 	for seed := 2; !stopped; seed++ {
 		before, err := doomed.Info(ctx)

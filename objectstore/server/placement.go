@@ -12,12 +12,9 @@ import (
 	"github.com/blobbus/blobbus/objectstore/internal/wire"
 )
 
-// A bucket gets so long for each step to its node, and so many tries, before it
+// placeLimit is how long a bucket may take for each step to its node, before it
 // stays where it is.
-const (
-	placeLimit = 10 * time.Second
-	placeTries = 3
-)
+const placeLimit = 10 * time.Second
 
 // createOnNode makes a local bucket on the nth node of a cluster. JetStream
 // gives every new stream to the node with the most free storage and takes no
@@ -32,56 +29,46 @@ func (p *provisioner) createOnNode(ctx context.Context, cfg jetstream.StreamConf
 	case err != nil:
 		return p.create(ctx, cfg) // The account has no room for the detour.
 	}
-	for try := 1; ; try++ {
-		// An election at the last moment leaves it elsewhere.
-		astray, err := p.moveToNode(ctx, cfg, n)
-		if err != nil || !astray || try == placeTries {
-			return err
-		}
-		if err := p.api.Do(ctx, "STREAM.UPDATE."+cfg.Name, wide, nil); err != nil {
-			return err
-		}
-	}
+	return p.moveToNode(ctx, cfg, n)
 }
 
-// moveToNode shrinks a bucket to the nth of its nodes. It is astray if it ended
-// up on another, and is still empty.
-func (p *provisioner) moveToNode(ctx context.Context, cfg jetstream.StreamConfig, n int) (astray bool, err error) {
-	var wanted string
-	info, err := p.watchPlace(ctx, cfg.Name, func(cluster *jetstream.ClusterInfo) bool {
+func (p *provisioner) moveToNode(ctx context.Context, cfg jetstream.StreamConfig, n int) error {
+	if err := p.awaitPlace(ctx, cfg.Name, func(cluster *jetstream.ClusterInfo) bool {
 		nodes := []string{cluster.Leader}
 		for _, peer := range cluster.Replicas {
+			if peer.Name == cluster.Leader {
+				return false // A leader that has just stepped down answers, and leaves itself out.
+			}
 			nodes = append(nodes, peer.Name)
 		}
 		slices.Sort(nodes)
-		if wanted = nodes[n%len(nodes)]; wanted != cluster.Leader {
+		wanted := nodes[n%len(nodes)]
+		if wanted != cluster.Leader {
 			// If this is refused, the next round asks again.
 			_ = p.api.Do(ctx, "STREAM.LEADER.STEPDOWN."+cfg.Name, map[string]any{"placement": map[string]string{"preferred": wanted}}, nil)
 		}
 		return wanted == cluster.Leader
-	})
-	if err != nil || info != nil && info.Config.Replicas == 1 {
-		return false, err
+	}); err != nil {
+		return err
 	}
 	cfg.Replicas = 1
 	if err := p.api.Do(ctx, "STREAM.UPDATE."+cfg.Name, cfg, nil); err != nil {
-		return false, err
+		return err
 	}
 	// A bucket that loses its node before it has shrunk never gets a leader again.
-	info, err = p.watchPlace(ctx, cfg.Name, func(cluster *jetstream.ClusterInfo) bool { return len(cluster.Replicas) == 0 })
-	return info != nil && info.Cluster != nil && info.Cluster.Leader != wanted && info.State.LastSeq == 0, err
+	return p.awaitPlace(ctx, cfg.Name, func(cluster *jetstream.ClusterInfo) bool { return len(cluster.Replicas) == 0 })
 }
 
-// watchPlace describes a stream once NATS has finished changing its nodes and
-// they are as wished. After placeLimit it returns nil.
-func (p *provisioner) watchPlace(ctx context.Context, stream string, wished func(*jetstream.ClusterInfo) bool) (*jetstream.StreamInfo, error) {
+// awaitPlace waits, for placeLimit at most, until NATS has finished changing a
+// stream's nodes and they are as wished.
+func (p *provisioner) awaitPlace(ctx context.Context, stream string, wished func(*jetstream.ClusterInfo) bool) error {
 	for deadline := time.Now().Add(placeLimit); time.Now().Before(deadline); {
 		if info, err := p.api.Info(ctx, stream); err == nil && (info.Cluster == nil || info.Cluster.Desired == nil && wished(info.Cluster)) {
-			return info, nil
+			break
 		}
 		if err := jsapi.Sleep(ctx, 50*time.Millisecond); err != nil {
-			return nil, err
+			return err
 		}
 	}
-	return nil, nil
+	return nil
 }

@@ -259,8 +259,7 @@ func (p *provisioner) ensureBucket(ctx context.Context, b plannedBucket, cfg jet
 	case err != nil:
 		return err
 	case local && info.Config.Replicas > 1:
-		_, err := p.moveToNode(ctx, info.Config, b.node)
-		return err
+		return p.moveToNode(ctx, info.Config, b.node)
 	case b.quota == 0 && cfg.MaxBytes > 0:
 		cfg.MaxBytes = info.Config.MaxBytes
 	}
