@@ -149,7 +149,7 @@ func put(maker storeMaker, size int) entrant {
 			prepare: func() error { vary(b.block); return nil },
 			work:    func() (_ int, err error) { o, err = s(b.reader()); return 1, err },
 			check: func() error {
-				// The stock client may ask a replica that has not heard of the put.
+				// The stock client may ask a replica that has not had all of the put.
 				return errors.Join(unlessStale(func() error { return b.compare(o, 0, b.size) }), unlessStale(o.remove))
 			},
 		}, nil
@@ -158,7 +158,7 @@ func put(maker storeMaker, size int) entrant {
 
 func unlessStale(step func() error) error {
 	err := step()
-	for try := 0; try < 100 && errors.Is(err, jetstream.ErrObjectNotFound); try++ {
+	for try := 0; try < 100 && (errors.Is(err, jetstream.ErrObjectNotFound) || errors.Is(err, jetstream.ErrDigestMismatch)); try++ {
 		time.Sleep(10 * time.Millisecond)
 		err = step()
 	}
