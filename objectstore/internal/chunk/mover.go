@@ -50,7 +50,7 @@ type Mover struct {
 
 	readWindow atomic.Int64
 	link       rate // how fast chunks are stored
-	compressor rate // how fast MinLZ makes them smaller
+	compressor rate // how fast MinLZ takes them in
 }
 
 // NewMover returns a Mover that keeps at most budget bytes in flight each way.

@@ -29,7 +29,7 @@ func (k *packer) pack(p *piece) wire.Codec {
 	packed := k.m.codecs.compress(k.codec, p.buffers[1][:], p.plain)
 	took, saved := time.Since(start), len(p.plain)-len(packed)
 	shrinks := saved > len(p.plain)/10
-	if shrinks && (k.codec != wire.MinLZ || k.beatsLink(saved, took)) {
+	if shrinks && (k.codec != wire.MinLZ || k.beatsLink(len(p.plain), took)) {
 		k.pause = 0
 	} else {
 		k.pause = min(2*k.pause+4, 64)
@@ -42,10 +42,11 @@ func (k *packer) pack(p *piece) wire.Codec {
 	return k.codec
 }
 
-// beatsLink reports whether saving a byte costs less than sending it.
+// beatsLink reports whether compressing a chunk is quicker than sending it as
+// it is. One chunk is compressed while another travels, so that is all it takes.
 // Logs are not asked: they are compressed to save space too.
-func (k *packer) beatsLink(saved int, took time.Duration) bool {
-	k.m.compressor.observe(saved, took)
+func (k *packer) beatsLink(size int, took time.Duration) bool {
+	k.m.compressor.observe(size, took)
 	link := k.m.link.cost.Load()
 	return link == 0 || k.m.compressor.cost.Load() < link
 }
