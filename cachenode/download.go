@@ -146,7 +146,6 @@ func (c *Cache) transfer(ctx context.Context, rec record) (whole bool, err error
 	if c.cfg.tap != nil {
 		w = c.cfg.tap(f)
 	}
-	allocate(f, rec.Size)
 	n, err := blob.WriteTo(w)
 	c.mu.Lock()
 	c.counters.BytesFetched += n

@@ -11,6 +11,7 @@ import (
 	"github.com/nats-io/nats.go"
 	"github.com/nats-io/nats.go/jetstream"
 
+	"github.com/blobbus/blobbus/bus/embedded"
 	"github.com/blobbus/blobbus/e2e/internal/proc"
 	"github.com/blobbus/blobbus/objectstore/server"
 )
@@ -32,7 +33,10 @@ func main() {
 func (b *bench) run(ctx context.Context) error {
 	var site proc.Site
 	defer site.Close()
-	if err := site.Start(server.Config{DisableHA: true}); err != nil {
+	if err := site.StartNATS(1, embedded.Config{HeapFloor: proc.HeapFloor}); err != nil {
+		return err
+	}
+	if err := site.Serve(server.Config{DisableHA: true}); err != nil {
 		return err
 	}
 	b.dir, b.blobs = site.Dir, site.Blobs

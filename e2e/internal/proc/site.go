@@ -14,6 +14,9 @@ import (
 	"github.com/blobbus/blobbus/objectstore/server"
 )
 
+// HeapFloor is the one that "blobbus serve" gives its nats-server.
+const HeapFloor = 64 << 20
+
 // A Site is an installation in a temporary folder, and a client of it. Its zero
 // value is ready to start. Close it even if starting fails.
 type Site struct {

@@ -1,7 +1,0 @@
-//go:build !linux
-
-package cachenode
-
-import "os"
-
-func allocate(*os.File, int64) {}
