@@ -128,13 +128,15 @@ type favourite struct {
 // way for a while. One that has frozen or lost its machine stays in the queue
 // group for minutes, until NATS notices, and would swallow its share of them.
 func (c *Client) findServer(ctx context.Context) string {
-	c.favoured.Store(nil)
+	// The favourite stays meanwhile: a call beside this one may have just found it.
 	ctx, cancel := context.WithTimeout(ctx, firstRepeat/2)
 	defer cancel()
 	id, err := bus.Call[string](ctx, c.bus, c.bus.Subject("call", wire.OpPing), wire.None{})
-	if err == nil {
-		c.favoured.Store(&favourite{id, time.Now().Add(favourFor)})
+	if err != nil {
+		c.favoured.Store(nil)
+		return ""
 	}
+	c.favoured.Store(&favourite{id, time.Now().Add(favourFor)})
 	return id
 }
 
