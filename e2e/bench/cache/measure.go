@@ -1,11 +1,12 @@
 package main
 
 import (
-	"bytes"
 	"context"
 	"crypto/rand"
+	"crypto/sha256"
 	"errors"
 	"fmt"
+	"io"
 	"os"
 	"path/filepath"
 	"slices"
@@ -32,15 +33,23 @@ type bench struct {
 
 // artifact is stored on both sides, once each, under the same name.
 type artifact struct {
-	key  objectstore.Key
-	data []byte
+	key    objectstore.Key
+	size   int
+	digest [sha256.Size]byte
 }
 
-func (a artifact) String() string { return humanize.IBytes(uint64(len(a.data))) }
+func (a artifact) String() string { return humanize.IBytes(uint64(a.size)) }
 
+// check streams the file: a copy in memory would be garbage for the next timing
+// to collect.
 func (a artifact) check(path string) error {
-	got, err := os.ReadFile(path)
-	if err == nil && !bytes.Equal(got, a.data) {
+	f, err := os.Open(path)
+	if err != nil {
+		return err
+	}
+	defer f.Close()
+	hash := sha256.New()
+	if _, err = io.Copy(hash, f); err == nil && [sha256.Size]byte(hash.Sum(nil)) != a.digest {
 		err = fmt.Errorf("%s has the wrong bytes", path)
 	}
 	return err
@@ -58,7 +67,7 @@ func (b *bench) table(ctx context.Context) error {
 		if _, err := b.stock[0].PutBytes(ctx, info.Key.Name(), data); err != nil {
 			return err
 		}
-		all = append(all, artifact{info.Key, data})
+		all = append(all, artifact{info.Key, size, sha256.Sum256(data)})
 	}
 	small, shared, large := all[0], all[1], all[2]
 	fmt.Println("| Work | Ours | Peer | Ratio | Target |\n|---|--:|--:|--:|---|")
