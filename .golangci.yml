@@ -1,6 +1,7 @@
 version: "2"
 run:
   timeout: 15m
+  build-tags: [slow]
   allow-parallel-runners: true
 linters:
   default: standard

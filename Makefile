@@ -6,10 +6,10 @@ PLATFORMS := linux/amd64 linux/arm64 darwin/amd64 darwin/arm64 windows/amd64
 VERSION ?= $(shell git describe --tags --always --dirty 2>/dev/null)
 BUILD := CGO_ENABLED=0 go build -ldflags '-s -w -X main.version=$(VERSION)'
 
-.PHONY: help demo run build test lint bench chaos dist clean
+.PHONY: help demo run build test test-slow lint bench chaos dist clean
 
 help: ## List the targets
-	@awk -F ':.*## ' '/^[a-z]+:.*## / { printf "  make %-6s %s\n", $$1, $$2 }' $(MAKEFILE_LIST)
+	@awk -F ':.*## ' '/^[a-z-]+:.*## / { printf "  make %-9s %s\n", $$1, $$2 }' $(MAKEFILE_LIST)
 
 demo: ## Send a large file through a service and back; FILE= picks the file
 	@go run ./e2e/demo $${FILE:+"$$FILE"}
@@ -27,8 +27,11 @@ test: ## Run every test with the race detector; ARGS= go to go test
 	[ -n "$$BLOBBUS_REQUIRE_BROWSER" ] || echo "The browser tests were skipped: there is no Chromium on PATH."; \
 	exit $$status
 
+test-slow: ## Run the tests that take long or need other programs; .ci/run installs those
+	go test -tags slow -run '^TestSlow' -timeout 40m -p 1 ./... $(ARGS)
+
 lint: $(GOLANGCI_LINT) $(CONSOLE)/node_modules ## Run go vet, golangci-lint and the console's type check
-	go vet ./...
+	go vet -tags slow ./...
 	$(GOLANGCI_LINT) run
 	cd $(CONSOLE) && npm run --silent check
 
