@@ -41,7 +41,7 @@ func (c *Cluster) start(cfg Config, n int) (err error) {
 		}
 		cfg.Dir = c.tempDir
 	}
-	addresses, err := freeAddresses(2 * n)
+	addresses, err := FreeAddresses(2 * n)
 	if err != nil {
 		return err
 	}
@@ -65,9 +65,10 @@ func (c *Cluster) start(cfg Config, n int) (err error) {
 	return nil
 }
 
-// freeAddresses finds ports before any node starts, since each node must know
-// the others', and keep its own across a restart.
-func freeAddresses(n int) (addresses []string, err error) {
+// FreeAddresses returns n different loopback addresses that nothing listens on.
+// The nodes of a cluster need them, because each must know the others' addresses
+// before any starts, and keep its own across a restart.
+func FreeAddresses(n int) (addresses []string, err error) {
 	for range n {
 		l, err := net.Listen("tcp", "127.0.0.1:0")
 		if err != nil {

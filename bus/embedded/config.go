@@ -23,6 +23,9 @@ const (
 	defaultClusterPort = "6222"
 )
 
+// RecommendedHeapFloor is the [Config.HeapFloor] that "blobbus serve" uses.
+const RecommendedHeapFloor = 64 << 20
+
 // Config describes one nats-server. The zero value is a server on a free
 // loopback port whose data goes when it closes.
 type Config struct {
@@ -36,7 +39,7 @@ type Config struct {
 	// HeapFloor makes the garbage collector act as if this many more bytes were
 	// live, which lets the whole process use that much more memory. A server
 	// with a small heap otherwise collects after every few chunks, returns the
-	// pages and faults them in again. 64 MiB is enough to stop that.
+	// pages and faults them in again. [RecommendedHeapFloor] stops that.
 	HeapFloor int
 
 	// If any of these is set, a client must pass one of them.

@@ -175,7 +175,7 @@ func (p *natsPart) start() (err error) {
 	}
 
 	if os.Getenv("GOGC") == "" && os.Getenv("GOMEMLIMIT") == "" { // Whoever sets these has decided already.
-		p.flags.config.HeapFloor = 64 << 20
+		p.flags.config.HeapFloor = embedded.RecommendedHeapFloor
 	}
 	switch p.server, err = embedded.Start(p.flags.config); {
 	case errors.Is(err, embedded.ErrExposed):

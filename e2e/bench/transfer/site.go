@@ -36,7 +36,7 @@ func (s site) start() (*installation, error) {
 	in := &installation{site: s}
 	var cfg embedded.Config
 	if !s.untuned {
-		cfg.HeapFloor = proc.HeapFloor
+		cfg.HeapFloor = embedded.RecommendedHeapFloor
 	}
 	if err := in.StartNATS(max(1, s.nodes), cfg); err != nil {
 		in.close()

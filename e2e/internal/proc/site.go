@@ -2,7 +2,6 @@ package proc
 
 import (
 	"fmt"
-	"net"
 	"os"
 	"path/filepath"
 	"slices"
@@ -13,9 +12,6 @@ import (
 	"github.com/blobbus/blobbus/objectstore"
 	"github.com/blobbus/blobbus/objectstore/server"
 )
-
-// HeapFloor is the one that "blobbus serve" gives its nats-server.
-const HeapFloor = 64 << 20
 
 // A Site is an installation in a temporary folder, and a client of it. Its zero
 // value is ready to start. Close it even if starting fails.
@@ -41,7 +37,7 @@ func (s *Site) StartNATS(nodes int, cfg embedded.Config) (err error) {
 		return err
 	}
 	if nodes > 1 {
-		if cfg.Routes, err = freeAddresses(nodes); err != nil {
+		if cfg.Routes, err = embedded.FreeAddresses(nodes); err != nil {
 			return err
 		}
 	}
@@ -59,19 +55,6 @@ func (s *Site) StartNATS(nodes int, cfg embedded.Config) (err error) {
 		s.Blobs, err = objectstore.New(s.Conn)
 	}
 	return err
-}
-
-// freeAddresses keeps each port until it has them all, so that they differ.
-func freeAddresses(n int) (addresses []string, err error) {
-	for range n {
-		l, err := net.Listen("tcp", "127.0.0.1:0")
-		if err != nil {
-			return nil, err
-		}
-		defer l.Close()
-		addresses = append(addresses, l.Addr().String())
-	}
-	return addresses, nil
 }
 
 // Serve adds a BlobServer.

@@ -1,3 +1,0 @@
-package embedded
-
-var FreeAddresses = freeAddresses
