@@ -66,9 +66,14 @@ func TestDocsShowValidConfigFiles(t *testing.T) {
 	for _, b := range blocksIn(t, "yaml") {
 		path := filepath.Join(t.TempDir(), "blobbus.yaml")
 		require.NoError(t, os.WriteFile(path, []byte(b.text), 0o600))
-		// serve checks every key, and its own values, before it comes to this flag and stops.
-		out, err := command(t, "serve", "--config", path, "--sweep-interval", "0",
-			"--listen", "127.0.0.1:0", "--http", "127.0.0.1:0", "--data", t.TempDir()).CombinedOutput()
+		// These flags override the file's addresses, so that nothing leaves loopback.
+		local := []string{"--listen", "127.0.0.1:0", "--data", t.TempDir()}
+		if strings.Contains("\n"+b.text, "\nserver:") {
+			local = []string{"--server", freeAddress(t)}
+		}
+		// serve checks every key and value of the file before it stops at the bad sweep interval.
+		args := []string{"serve", "--config", path, "--sweep-interval", "0", "--http", "127.0.0.1:0"}
+		out, err := command(t, append(args, local...)...).CombinedOutput()
 		assert.Error(t, err, b.String())
 		assert.Contains(t, string(out), "--sweep-interval must be more than 0", b.String())
 	}
