@@ -10,8 +10,9 @@ import (
 	"github.com/blobbus/blobbus/objectstore"
 )
 
-// An offloaded is one receiver's claim on a body in the store. It decides when
-// the one acknowledgement goes out: when it is wanted and nothing is reading.
+// An offloaded is a received message's body that waits somewhere else. It
+// decides when the one acknowledgement goes out: once it has been asked for and
+// no read is under way.
 type offloaded struct {
 	ref         objectstore.Ref
 	ackWhenRead bool
@@ -29,28 +30,18 @@ func (o *offloaded) beginRead() {
 	o.reads++
 }
 
-// endRead reports whether to acknowledge now.
-func (o *offloaded) endRead(err error) bool {
+// settle ends some reads, asks for the acknowledgement if want is set, and
+// reports whether to send it now.
+func (o *offloaded) settle(reads int, failure error, want bool) (ack bool) {
 	o.mu.Lock()
 	defer o.mu.Unlock()
-	o.reads--
-	o.failure = err
-	o.wanted = o.wanted || o.ackWhenRead
-	return o.due()
-}
-
-// requestAck reports whether to acknowledge now.
-func (o *offloaded) requestAck() bool {
-	o.mu.Lock()
-	defer o.mu.Unlock()
-	o.wanted = true
-	return o.due()
-}
-
-func (o *offloaded) due() bool {
-	due := o.wanted && o.reads == 0 && !o.acked
-	o.acked = o.acked || due
-	return due
+	if reads > 0 {
+		o.reads, o.failure = o.reads-reads, failure
+	}
+	o.wanted = o.wanted || want
+	ack = o.wanted && o.reads == 0 && !o.acked
+	o.acked = o.acked || ack
+	return ack
 }
 
 func (o *offloaded) done() bool {

@@ -79,26 +79,18 @@ func (c *Client) Check(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
-	if err := c.checkReceiving(ctx, p.msg, want); err != nil {
+	got, err := c.blobs.Get(ctx, p.ref)
+	if err == nil && !bytes.Equal(got, want) {
+		err = fmt.Errorf("%s: %w", p.ref.Key, objectstore.ErrCorrupt)
+	}
+	if err == nil {
+		err = c.blobs.Ack(ctx, p.ref, c.defaults.id)
+	}
+	if err != nil {
 		c.abandon(p)
 		return fmt.Errorf("receiving a test message: %w", err)
 	}
 	return nil
-}
-
-func (c *Client) checkReceiving(ctx context.Context, sent *nats.Msg, want []byte) error {
-	ref, err := c.parseRef(sent.Header)
-	if err != nil {
-		return err
-	}
-	got, err := c.blobs.Get(ctx, ref)
-	if err != nil {
-		return err
-	}
-	if !bytes.Equal(got, want) {
-		return fmt.Errorf("%s: %w", ref.Key, objectstore.ErrCorrupt)
-	}
-	return c.blobs.Ack(ctx, ref, c.defaults.id)
 }
 
 // prepareForDrain makes nats.go open its inbox for replies. A draining

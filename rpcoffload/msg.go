@@ -111,13 +111,18 @@ func (m *Msg) Open(ctx context.Context) (io.ReadCloser, error) {
 // once the body has been read. Call it under [ManualAck], and to decline a
 // [Streaming] message outside a handler.
 func (m *Msg) Ack() error {
-	if m.offloaded == nil || !m.offloaded.requestAck() {
+	if m.offloaded == nil {
 		return nil
 	}
-	return m.sendAck()
+	return m.settle(0, nil, true)
 }
 
-func (m *Msg) sendAck() error {
+// settle is [offloaded.settle], and sends the acknowledgement if it is due.
+func (m *Msg) settle(reads int, failure error, want bool) error {
+	due := m.offloaded.settle(reads, failure, want)
+	if !due {
+		return nil
+	}
 	return m.receiver.client.blobs.AckAsync(m.offloaded.ref, m.receiver.id)
 }
 
@@ -151,9 +156,7 @@ func (m *Msg) beginRead(ctx context.Context) (finish func(n int64, err error) er
 		if err != nil {
 			err = fmt.Errorf("receiving a body of %d bytes on %s: %w", m.Size(), m.Subject, err)
 		}
-		if m.offloaded.endRead(err) {
-			_ = m.sendAck() // If it is lost, the TTL frees the body.
-		}
+		_ = m.settle(1, err, m.offloaded.ackWhenRead) // If it is lost, the TTL frees the body.
 		m.busy.Add(-1)
 		return err
 	}
@@ -165,7 +168,7 @@ func (m *Msg) forwarded(subject string) (outgoing, error) {
 	case m == nil:
 		return outgoing{}, nats.ErrInvalidMsg
 	case m.offloaded != nil:
-		return outgoing{subject: subject, header: m.Header, data: m.Data, blob: m.offloaded.ref.Key}, nil
+		return outgoing{subject: subject, header: m.Header, from: m}, nil
 	}
 	return outgoing{subject: subject, header: m.Header, data: m.wireBody()}, m.broken
 }

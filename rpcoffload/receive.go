@@ -1,13 +1,31 @@
 package rpcoffload
 
 import (
+	"bytes"
 	"context"
 	"fmt"
+	"maps"
 
 	"github.com/nats-io/nats.go"
 
+	"github.com/blobbus/blobbus/bus"
 	"github.com/blobbus/blobbus/objectstore"
 )
+
+// This file is the one way in for a body, whatever the pattern: unpack reads the
+// reference, admit gets the body, and handle or take passes the message on.
+
+const (
+	// magic opens every body that is not the sender's. No JSON, protobuf or
+	// msgpack value starts with it, so a receiver without this package fails
+	// where it would have taken an empty body for a valid message.
+	magic = "\xc1\xff\xff\xff\xff\xff\xff\xff\xff\xff\xff"
+
+	// stub stands in for an offloaded body.
+	stub = magic + " Blobbus offloaded this body: see the Blobbus-Ref header, and receive it with rpcoffload.\n"
+)
+
+func hasMagic(data []byte) bool { return bytes.HasPrefix(data, []byte(magic)) }
 
 // A receiver turns messages from the wire into the messages that were sent. It
 // is one subscription, handler or JetStream context.
@@ -57,7 +75,7 @@ func (r *receiver) unpack(raw *nats.Msg) *Msg {
 		m.broken = parseFailure(raw.Header.Get(errorHeader))
 		return m
 	}
-	if raw.Header[objectstore.RefHeader] == nil && !isStub(raw.Data) {
+	if raw.Header[objectstore.RefHeader] == nil && string(raw.Data) != stub {
 		return m
 	}
 	switch ref, err := r.client.parseRef(raw.Header); {
@@ -69,6 +87,43 @@ func (r *receiver) unpack(raw *nats.Msg) *Msg {
 		// A peer without this package copied the reference onto a body of its own.
 	}
 	return m
+}
+
+// marked reports whether h has one of this package's headers.
+func marked(h nats.Header) bool {
+	return len(h) > 0 && (h[objectstore.RefHeader] != nil || h[errorHeader] != nil)
+}
+
+// plain reports whether a message has nothing to do with offloading.
+func plain(h nats.Header, data []byte) bool { return !marked(h) && string(data) != stub }
+
+// unmarked returns h without this package's headers. It never changes h.
+func unmarked(h nats.Header) nats.Header {
+	if !marked(h) {
+		return h
+	}
+	h = maps.Clone(h)
+	delete(h, objectstore.RefHeader)
+	delete(h, errorHeader)
+	if len(h) == 0 {
+		return nil
+	}
+	return h
+}
+
+// parseRef reads the reference in h. Anyone may have written it, so it may name
+// a message in this namespace and nothing else.
+func (c *Client) parseRef(h nats.Header) (objectstore.Ref, error) {
+	values := h[objectstore.RefHeader]
+	if len(values) != 1 {
+		return objectstore.Ref{}, bus.Errorf(bus.ErrInvalid,
+			"an offloaded message needs one %s header and this has %d: something on its way changed its headers", objectstore.RefHeader, len(values))
+	}
+	ref, err := c.blobs.ParseRef(values[0])
+	if err == nil && ref.Key.Kind() != objectstore.Message {
+		return objectstore.Ref{}, bus.Errorf(bus.ErrInvalid, "the reference names %s, which is not a message's body", ref.Key)
+	}
+	return ref, err
 }
 
 // admit makes m ready for user code: it loads the body or, when streaming,

@@ -17,6 +17,9 @@ import (
 	"github.com/blobbus/blobbus/objectstore"
 )
 
+// This file is the one way out for a body, whatever the pattern: pack decides
+// whether it fits, and offload puts it where it waits for its receivers.
+
 const (
 	// stockMaxPayload stands in until the connection has heard from a server.
 	stockMaxPayload = 1 << 20
@@ -31,14 +34,14 @@ const (
 	maxLabel = 256
 )
 
-// An outgoing is a message as its sender gave it. The body is the blob if
-// there is one, else the reader if there is one, else data.
+// An outgoing is a message as its sender gave it. Its body is the offloaded
+// body of from if that is set, else the reader's bytes, else data.
 type outgoing struct {
 	subject, reply string
 	header         nats.Header
 	data           []byte
 	reader         io.Reader
-	blob           objectstore.Key
+	from           *Msg
 }
 
 func outgoingOf(msg *nats.Msg) outgoing {
@@ -83,6 +86,14 @@ func (c *Client) room(s *settings, h nats.Header) int {
 	return max(limit-headerSize(h), 0)
 }
 
+// headerSize is what h adds to a message's size on the wire.
+func headerSize(h nats.Header) int {
+	if len(h) == 0 {
+		return 0
+	}
+	return (&nats.Msg{Header: h}).Size()
+}
+
 // untouched reports whether a message goes to nats.go just as it is.
 func (c *Client) untouched(s *settings, h nats.Header, data []byte) bool {
 	return s.invalid == nil && plain(h, data) && len(data) <= c.room(s, h)
@@ -94,28 +105,25 @@ func (c *Client) pack(ctx context.Context, s *settings, o outgoing) (packed, err
 	if err := cmp.Or(s.invalid, ctx.Err()); err != nil {
 		return packed{}, err
 	}
-	header := o.header
-	o.header = unmarked(header)
-	room := c.room(s, o.header)
+	room := c.room(s, unmarked(o.header))
 	if o.reader != nil {
 		var err error
 		if o.data, o.reader, err = readIfSmall(o.reader, room); err != nil {
 			return packed{}, fmt.Errorf("reading the body for %s: %w", o.subject, err)
 		}
 	}
-	// A message that was received without this package can be passed on.
-	if isFailure(header, o.data) {
-		o.header = header
+	// A caller may pass on a message that it received without this package. A
+	// failure goes as it is, and a stub is forwarded like the message it stands for.
+	if isFailure(o.header, o.data) {
 		return packed{msg: new(o.asItIs())}, nil
 	}
-	if isStub(o.data) {
-		ref, err := c.parseRef(header)
-		if err != nil {
-			return packed{}, fmt.Errorf("the body for %s is a stub, so load or forward the message that it stands for: %w", o.subject, err)
+	if string(o.data) == stub {
+		if o.from = c.defaults.unpack(new(o.asItIs())); o.from.broken != nil {
+			return packed{}, fmt.Errorf("the body for %s is a stub, so load or forward the message that it stands for: %w", o.subject, o.from.broken)
 		}
-		o.blob, o.data = ref.Key, nil
 	}
-	if o.blob.IsZero() && o.reader == nil && len(o.data) <= room {
+	o.header = unmarked(o.header)
+	if o.from == nil && o.reader == nil && len(o.data) <= room {
 		return packed{msg: new(o.asItIs())}, nil
 	}
 	if s.receiveOnly {
@@ -149,7 +157,7 @@ func (c *Client) offload(ctx context.Context, s *settings, o outgoing) (packed, 
 	info, hold, err := c.store(ctx, s, o)
 	transfer := Transfer{Op: OpSend, Subject: o.subject, Header: o.header, Key: info.Key, Bytes: info.Size, Err: err}
 	if hold != objectstore.DeliveryHold {
-		transfer.Op, transfer.Key, transfer.Bytes = OpForward, o.blob, 0
+		transfer.Op, transfer.Key, transfer.Bytes = OpForward, o.from.offloaded.ref.Key, 0
 	}
 	s.observe(ctx, start, transfer)
 	if err != nil {
@@ -162,7 +170,7 @@ func (c *Client) offload(ctx context.Context, s *settings, o outgoing) (packed, 
 		p.ref.Hold, p.receivers = hold, s.receivers
 	}
 	if err := ctx.Err(); err != nil {
-		c.abandon(p) // Only now is it certain that the message never left.
+		c.abandon(p) // The caller gave up during the upload, and the message was never sent.
 		return packed{}, err
 	}
 	header := make(nats.Header, len(o.header)+1)
@@ -198,13 +206,13 @@ func (c *Client) store(ctx context.Context, s *settings, o outgoing) (info objec
 		holding = append(holding, objectstore.Durable())
 	}
 
-	if !o.blob.IsZero() {
+	if o.from != nil {
 		hold = "forward-" + newID()
-		info, err = c.blobs.Hold(ctx, o.blob, hold, holding...)
-		if !errors.Is(err, objectstore.ErrNotFound) || o.data == nil {
+		info, err = c.blobs.Hold(ctx, o.from.offloaded.ref.Key, hold, holding...)
+		if !errors.Is(err, objectstore.ErrNotFound) || o.from.Data == nil {
 			return info, hold, err
 		}
-		// The blob has been freed, but this receiver still has its bytes.
+		o.data = o.from.Data // The blob has been freed, but this receiver still has its bytes.
 	}
 
 	opts := []objectstore.PutOption{objectstore.WithKind(objectstore.Message), objectstore.WithCompression(s.compress)}
@@ -227,7 +235,7 @@ func (c *Client) abandon(p packed) {
 	switch {
 	case !p.offloaded():
 	case p.receivers == 1:
-		// Standing in for the only receiver takes no round trip.
+		// Acknowledge in place of the only receiver. Unlike a release, that needs no answer.
 		_ = c.blobs.AckAsync(p.ref, "sender")
 	default:
 		ctx, cancel := context.WithTimeout(context.Background(), cleanUpTimeout)
