@@ -4,19 +4,21 @@ package main
 
 import (
 	"context"
-	"errors"
-	"fmt"
 	"os"
 	"os/signal"
-	"strings"
 	"syscall"
 
 	"github.com/spf13/cobra"
-)
 
-const (
-	exitFailure   = 1
-	exitWrongCall = 2
+	"github.com/blobbus/blobbus/cmd/blobbus/internal/admincmd"
+	"github.com/blobbus/blobbus/cmd/blobbus/internal/blobcmd"
+	"github.com/blobbus/blobbus/cmd/blobbus/internal/cachecmd"
+	"github.com/blobbus/blobbus/cmd/blobbus/internal/cli"
+	"github.com/blobbus/blobbus/cmd/blobbus/internal/historycmd"
+	"github.com/blobbus/blobbus/cmd/blobbus/internal/logscmd"
+	"github.com/blobbus/blobbus/cmd/blobbus/internal/messagecmd"
+	"github.com/blobbus/blobbus/cmd/blobbus/internal/servecmd"
+	"github.com/blobbus/blobbus/cmd/blobbus/internal/terminal"
 )
 
 func main() {
@@ -25,55 +27,38 @@ func main() {
 	context.AfterFunc(ctx, stop)
 	// A closed pipe becomes a failed write, so that holds are still released.
 	signal.Notify(make(chan os.Signal, 1), syscall.SIGPIPE)
-	a := &app{stdin: os.Stdin, stdout: os.Stdout, stderr: os.Stderr}
-	os.Exit(a.run(ctx, os.Args[1:]))
+	a := &cli.App{Streams: terminal.Streams{Stdin: os.Stdin, Stdout: os.Stdout, Stderr: os.Stderr}, Version: currentVersion()}
+	os.Exit(a.Run(ctx, newRoot(a), os.Args[1:]))
 }
 
-// run carries out one command line and returns its exit code.
-func (a *app) run(ctx context.Context, args []string) int {
-	root := newRoot(a)
-	root.SetArgs(args)
-	started := false
-	walk(root, func(cmd *cobra.Command) {
-		if run := cmd.RunE; run != nil {
-			cmd.RunE = func(cmd *cobra.Command, args []string) error {
-				started = true
-				return run(cmd, args)
-			}
-		}
-	})
-	cmd, err := root.ExecuteContextC(ctx)
-	a.disconnect()
-	if err == nil {
-		return 0
-	}
+func newRoot(a *cli.App) *cobra.Command {
+	root := &cobra.Command{
+		Use:   "blobbus",
+		Short: "Carry what is too big for a NATS message",
+		Long: `Blobbus carries what is too big for a NATS message.
 
-	if closed, ok := errors.AsType[*os.PathError](err); ok && closed.Path == os.Stdout.Name() && errors.Is(closed, syscall.EPIPE) {
-		return exitFailure // The reader has what it wanted, as with "| head".
+Every flag is also an environment variable (--sweep-interval is
+BLOBBUS_SWEEP_INTERVAL) and a key in the YAML file that --config names.
+Exit codes: 0 for success, 1 for a failure, 2 for a wrong call.`,
+		Example: `  blobbus serve
+  blobbus put --job build-7 app.jar
+  blobbus request render scene.bin > frame.png`,
+		Version: a.Version,
 	}
-	message := oneLine(err.Error())
-	if ctx.Err() != nil && errors.Is(err, context.Canceled) {
-		message = "interrupted"
-	}
-	if _, wrongCall := errors.AsType[usageError](err); wrongCall || !started {
-		fmt.Fprintf(a.stderr, "blobbus: %s (see %q)\n", message, cmd.CommandPath()+" --help")
-		return exitWrongCall
-	}
-	fmt.Fprintf(a.stderr, "blobbus: %s\n", message)
-	return exitFailure
+	addGroup(root, "Blobs", blobcmd.Commands(a)...)
+	addGroup(root, "Messages", messagecmd.Commands(a)...)
+	addGroup(root, "Workers", append(logscmd.Commands(a), cachecmd.Command(a))...)
+	addGroup(root, "Installation", append(admincmd.Commands(a), servecmd.Command(a), historycmd.Command(a))...)
+	root.AddCommand(versionCommand(a))
+	root.SetVersionTemplate(versionLine())
+	a.Bind(root)
+	return root
 }
 
-// oneLine fits joined errors on a line that is safe for a terminal.
-func oneLine(message string) string {
-	return printable(strings.ReplaceAll(strings.TrimSpace(message), "\n", "; "))
-}
-
-// A usageError blames the command line, as opposed to the work it asked for.
-type usageError struct{ error }
-
-func (e usageError) Unwrap() error { return e.error }
-
-// usagef returns an error that exits with code 2.
-func usagef(format string, args ...any) error {
-	return usageError{fmt.Errorf(format, args...)}
+func addGroup(root *cobra.Command, title string, commands ...*cobra.Command) {
+	root.AddGroup(&cobra.Group{ID: title, Title: title + ":"})
+	for _, cmd := range commands {
+		cmd.GroupID = title
+		root.AddCommand(cmd)
+	}
 }

@@ -10,6 +10,8 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/blobbus/blobbus/bus/embedded"
+	"github.com/blobbus/blobbus/cmd/blobbus/internal/cli"
+	"github.com/blobbus/blobbus/cmd/blobbus/internal/terminal"
 	"github.com/blobbus/blobbus/objectstore/blobtest"
 	"github.com/blobbus/blobbus/objectstore/server"
 )
@@ -27,8 +29,8 @@ func TestRequestTimeoutLeavesOutTheStoring(t *testing.T) {
 	require.NoError(t, in.Conn.Flush())
 
 	var stderr strings.Builder
-	a := &app{stdin: bytes.NewReader(make([]byte, 100<<10)), stdout: io.Discard, stderr: &stderr}
-	require.Equal(t, exitFailure, a.run(t.Context(), []string{"request", "silent", "-", "--server", in.URL(), "--timeout", timeout.String()}))
+	a := &cli.App{Streams: terminal.Streams{Stdin: bytes.NewReader(make([]byte, 100<<10)), Stdout: io.Discard, Stderr: &stderr}}
+	require.Equal(t, cli.ExitFailure, a.Run(t.Context(), newRoot(a), []string{"request", "silent", "-", "--server", in.URL(), "--timeout", timeout.String()}))
 	require.Contains(t, stderr.String(), "no reply on silent")
 	require.NoError(t, in.Conn.Flush())
 	requests, _, err := silent.Pending()

@@ -12,12 +12,14 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
+	"github.com/blobbus/blobbus/cmd/blobbus/internal/cli"
+	"github.com/blobbus/blobbus/cmd/blobbus/internal/servecmd"
 	"github.com/blobbus/blobbus/cmd/blobbus/internal/settings"
 )
 
 // ownCommands are those that do work, less the ones that cobra supplies.
 func ownCommands() (commands []*cobra.Command) {
-	walk(newRoot(&app{}), func(cmd *cobra.Command) {
+	cli.Walk(newRoot(&cli.App{}), func(cmd *cobra.Command) {
 		if !cmd.HasSubCommands() && cmd.Parent().Name() != "completion" {
 			commands = append(commands, cmd)
 		}
@@ -30,7 +32,7 @@ func ownCommands() (commands []*cobra.Command) {
 func TestCommandLineIsAsReleased(t *testing.T) {
 	const golden = "testdata/commandline.golden"
 	var surface strings.Builder
-	walk(newRoot(&app{}), func(cmd *cobra.Command) {
+	cli.Walk(newRoot(&cli.App{}), func(cmd *cobra.Command) {
 		fmt.Fprintln(&surface, cmd.CommandPath()+strings.TrimPrefix(cmd.Use, cmd.Name()))
 		cmd.LocalFlags().VisitAll(func(f *pflag.Flag) {
 			name := "--" + f.Name
@@ -60,7 +62,7 @@ func parseExample(t *testing.T, line string) *cobra.Command {
 		}
 		args = append(args, strings.Trim(word, `'")`))
 	}
-	cmd, args, err := newRoot(&app{}).Find(args)
+	cmd, args, err := newRoot(&cli.App{}).Find(args)
 	require.NoError(t, err, line)
 	require.NoError(t, cmd.ParseFlags(args), line)
 	require.False(t, cmd.HasSubCommands(), line)
@@ -89,10 +91,10 @@ func TestDocsCoverEveryCommandFlagAndMetric(t *testing.T) {
 	for _, cmd := range ownCommands() {
 		mentions(manual, strings.TrimPrefix(cmd.CommandPath(), "blobbus "))
 	}
-	newRoot(&app{}).PersistentFlags().VisitAll(func(f *pflag.Flag) { mentions(manual, "--"+f.Name) })
-	serveCommand(&app{}).Flags().VisitAll(func(f *pflag.Flag) { mentions(operations, "--"+f.Name) })
+	newRoot(&cli.App{}).PersistentFlags().VisitAll(func(f *pflag.Flag) { mentions(manual, "--"+f.Name) })
+	servecmd.Command(&cli.App{}).Flags().VisitAll(func(f *pflag.Flag) { mentions(operations, "--"+f.Name) })
 	metric := regexp.MustCompile(`(?:Name: "blobbus_|add\(")(\w+)"`)
-	for _, m := range metric.FindAllStringSubmatch(string(must(os.ReadFile("metrics.go"))), -1) {
+	for _, m := range metric.FindAllStringSubmatch(string(must(os.ReadFile("internal/metrics/metrics.go"))), -1) {
 		mentions(operations, "blobbus_"+m[1])
 	}
 }

@@ -6,6 +6,9 @@ import (
 	"runtime/debug"
 
 	"github.com/spf13/cobra"
+
+	"github.com/blobbus/blobbus/cmd/blobbus/internal/cli"
+	"github.com/blobbus/blobbus/cmd/blobbus/internal/usage"
 )
 
 // version is set by the linker in "make build" and "make dist".
@@ -26,14 +29,14 @@ func versionLine() string {
 	return fmt.Sprintf("blobbus %s (%s, %s/%s)\n", currentVersion(), runtime.Version(), runtime.GOOS, runtime.GOARCH)
 }
 
-func versionCommand(a *app) *cobra.Command {
+func versionCommand(a *cli.App) *cobra.Command {
 	return &cobra.Command{
 		Use:     "version",
 		Short:   "Print the version",
 		Example: "  blobbus version",
-		Args:    positional,
+		Args:    usage.Positional,
 		RunE: func(*cobra.Command, []string) error {
-			_, err := fmt.Fprint(a.stdout, versionLine())
+			_, err := fmt.Fprint(a.Stdout, versionLine())
 			return err
 		},
 	}

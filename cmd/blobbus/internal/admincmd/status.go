@@ -1,0 +1,106 @@
+// Package admincmd has the commands that inspect, check and measure an
+// installation, and print its permissions.
+package admincmd
+
+import (
+	"cmp"
+	"fmt"
+
+	"github.com/spf13/cobra"
+
+	"github.com/blobbus/blobbus/cmd/blobbus/internal/cli"
+	"github.com/blobbus/blobbus/cmd/blobbus/internal/settings"
+	"github.com/blobbus/blobbus/cmd/blobbus/internal/terminal"
+	"github.com/blobbus/blobbus/cmd/blobbus/internal/usage"
+	"github.com/blobbus/blobbus/objectstore"
+)
+
+// Commands returns the commands of this group.
+func Commands(a *cli.App) []*cobra.Command {
+	return []*cobra.Command{statusCommand(a), scrubCommand(a), benchCommand(a), permissionsCommand(a)}
+}
+
+func statusCommand(a *cli.App) *cobra.Command {
+	cmd := &cobra.Command{
+		Use:   "status",
+		Short: "Show the installation's health, usage and jobs",
+		Example: `  blobbus status
+  blobbus status --json`,
+		Args:              usage.Positional,
+		ValidArgsFunction: cobra.NoFileCompletions,
+	}
+	asJSON := terminal.JSONFlag(cmd)
+	cmd.RunE = func(cmd *cobra.Command, _ []string) error {
+		blobs, err := a.Blobs()
+		if err != nil {
+			return err
+		}
+		status, err := blobs.Status(cmd.Context())
+		switch {
+		case err != nil:
+			return err
+		case *asJSON:
+			return a.PrintJSON(status)
+		}
+		t := a.Table()
+		addSummary(t, status)
+		addBuckets(t, status.Buckets)
+		addJobs(t, status.Jobs)
+		return t.Flush()
+	}
+	return cmd
+}
+
+func addSummary(t *terminal.Table, status objectstore.Status) {
+	t.Row("Namespace:", status.Namespace)
+	t.Row("Housekeeper:", cmp.Or(status.Housekeeper, "none yet"))
+	t.Row("Retention:", settings.FormatDuration(status.Retention))
+	t.Row("Blobs:", fmt.Sprintf("%d (%s)", status.Blobs, terminal.FormatSize(status.Bytes)))
+	t.Row("Holds:", status.Holds)
+	for _, tier := range status.Tiers {
+		t.Row(fmt.Sprintf("Tier %s:", tier.Tier), formatUsage(tier.Bytes, tier.Quota))
+	}
+	if status.HA {
+		t.Row("Awaiting copy:", formatUsage(status.AwaitingCopy, status.MaxAwaitingCopy))
+	} else {
+		t.Row("HA tier:", "off")
+	}
+	t.Row("Lost:", status.LostCount)
+	for _, key := range status.Lost {
+		t.Row("Lost blob:", key)
+	}
+}
+
+func addBuckets(t *terminal.Table, buckets []objectstore.BucketStatus) {
+	t.Row()
+	t.Row("BUCKET", "TIER", "STORAGE", "NODE", "REPLICAS", "USED", "HEALTH")
+	for _, b := range buckets {
+		storage := "file"
+		if b.Memory {
+			storage = "memory"
+		}
+		t.Row(b.Name, b.Tier, storage, b.Node, b.Replicas, formatUsage(b.Bytes, b.MaxBytes), cmp.Or(b.Error, "ok"))
+	}
+}
+
+func addJobs(t *terminal.Table, jobs []objectstore.JobStatus) {
+	if len(jobs) == 0 {
+		return
+	}
+	t.Row()
+	t.Row("JOB", "STATE", "BLOBS", "SIZE")
+	for _, job := range jobs {
+		state := "closed"
+		if job.Open {
+			state = "open"
+		}
+		t.Row(job.Name, state, job.Blobs, terminal.FormatSize(job.Bytes))
+	}
+}
+
+func formatUsage(used, limit int64) string {
+	if limit <= 0 {
+		return terminal.FormatSize(used)
+	}
+	return terminal.FormatSize(used) + " of " + terminal.FormatSize(limit)
+}

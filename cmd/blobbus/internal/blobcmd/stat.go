@@ -1,0 +1,75 @@
+package blobcmd
+
+import (
+	"context"
+	"fmt"
+	"strings"
+
+	"github.com/spf13/cobra"
+
+	"github.com/blobbus/blobbus/cmd/blobbus/internal/cli"
+	"github.com/blobbus/blobbus/cmd/blobbus/internal/terminal"
+	"github.com/blobbus/blobbus/cmd/blobbus/internal/usage"
+	"github.com/blobbus/blobbus/objectstore"
+)
+
+func statCommand(a *cli.App) *cobra.Command {
+	cmd := &cobra.Command{
+		Use:               "stat KEY",
+		Short:             "Show a blob's size, digest, holds and copies",
+		Example:           `  blobbus stat "$key"`,
+		Args:              usage.Positional,
+		ValidArgsFunction: a.CompleteKey,
+	}
+	asJSON := terminal.JSONFlag(cmd)
+	cmd.RunE = a.WithKey(func(ctx context.Context, blobs *objectstore.Client, key objectstore.Key, _ []string) error {
+		info, err := blobs.Stat(ctx, key)
+		switch {
+		case err != nil:
+			return err
+		case *asJSON:
+			return a.PrintJSON(info)
+		}
+		t := a.Table()
+		t.Row("Key:", info.Key)
+		t.Row("Job:", info.Key.Job())
+		t.Row("Label:", info.Label)
+		t.Row("Size:", fmt.Sprintf("%s (%d bytes)", terminal.FormatSize(info.Size), info.Size))
+		t.Row("SHA-256:", info.Digest)
+		t.Row("Created:", terminal.FormatTime(info.Created))
+		t.Row("State:", blobState(info))
+		if !info.DeleteAt.IsZero() {
+			t.Row("Deletion:", terminal.FormatTime(info.DeleteAt))
+		}
+		t.Row("Ref-count:", info.RefCount)
+		for _, hold := range info.Holds {
+			t.Row("Hold:", describeHold(hold))
+		}
+		for _, stored := range info.Copies {
+			text := fmt.Sprintf("%s tier, bucket %s", stored.Tier, stored.Bucket)
+			if stored.Compressed {
+				text += ", compressed to " + terminal.FormatSize(stored.Stored)
+			}
+			t.Row("Copy:", text)
+		}
+		return t.Flush()
+	})
+	return cmd
+}
+
+func describeHold(hold objectstore.Hold) string {
+	parts := []string{hold.Name}
+	if hold.Receivers > 0 {
+		parts = append(parts, fmt.Sprintf("receivers due: %d", hold.Receivers))
+	}
+	if hold.Stream != "" {
+		parts = append(parts, fmt.Sprintf("for message %d of stream %s", hold.Sequence, hold.Stream))
+	}
+	if hold.Lease != "" {
+		parts = append(parts, "under lease "+hold.Lease)
+	}
+	if !hold.Expires.IsZero() {
+		parts = append(parts, "until "+terminal.FormatTime(hold.Expires))
+	}
+	return strings.Join(parts, ", ")
+}

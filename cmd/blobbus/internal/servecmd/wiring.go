@@ -1,0 +1,110 @@
+package servecmd
+
+import (
+	"context"
+	"errors"
+	"sync/atomic"
+
+	"go.uber.org/fx"
+
+	"github.com/blobbus/blobbus/cmd/blobbus/internal/cli"
+	"github.com/blobbus/blobbus/cmd/blobbus/internal/console"
+	"github.com/blobbus/blobbus/cmd/blobbus/internal/httpserver"
+	"github.com/blobbus/blobbus/cmd/blobbus/internal/metrics"
+	"github.com/blobbus/blobbus/cmd/blobbus/internal/usage"
+	"github.com/blobbus/blobbus/logship"
+	"github.com/blobbus/blobbus/objectstore/server"
+)
+
+// serveModule wires serve's parts. They start in this order and stop in the
+// reverse, and ctx cuts a slow start short:
+//
+//  1. The HTTP port is bound, so that a mistake there costs no data folder.
+//  2. NATS starts or is dialled.
+//  3. HTTP answers, so that probes see a node that waits for its cluster.
+//  4. The BlobServer starts.
+//  5. The node is ready. Its stop drains HTTP while the BlobServer still runs.
+func serveModule(ctx context.Context) fx.Option {
+	return fx.Module("serve",
+		fx.Supply(fx.Annotate(ctx, fx.As(new(context.Context)))),
+		fx.Provide(func(a *cli.App) *metrics.Metrics { return metrics.New(a.Version) }),
+		fx.Provide(newWebPart, newNATSPart, func() *readiness { return new(readiness) }),
+		fx.Invoke(wireConsole, wireBlobServer),
+	)
+}
+
+// A webPart is serve's HTTP port, open once the part has started.
+type webPart struct{ *httpserver.Server }
+
+func newWebPart(lc fx.Lifecycle, a *cli.App, flags *httpserver.Flags) *webPart {
+	p := &webPart{}
+	lc.Append(fx.StartStopHook(
+		func() (err error) {
+			p.Server, err = flags.Listen(a.Logger)
+			return err
+		},
+		func() { p.Close() },
+	))
+	return p
+}
+
+func newNATSPart(lc fx.Lifecycle, a *cli.App, flags *natsFlags, _ *webPart) *natsPart {
+	p := &natsPart{app: a, flags: flags}
+	lc.Append(fx.StartStopHook(p.start, p.stop))
+	return p
+}
+
+func wireConsole(lc fx.Lifecycle, a *cli.App, flags *httpserver.Flags, web *webPart, _ *natsPart, m *metrics.Metrics, ready *readiness) {
+	lc.Append(fx.StartHook(func() error {
+		blobs, err := a.Blobs()
+		if err != nil {
+			return err
+		}
+		config := flags.Console
+		config.Metrics, config.Ready, config.Logger = m.Handler(blobs, a.Logger), ready.check, a.Logger
+		handler, err := console.New(blobs, logship.NewHandler(logship.NewClient(blobs)), config)
+		if err != nil {
+			return usage.Error{Err: err}
+		}
+		web.Serve(handler)
+		return nil
+	}))
+}
+
+func wireBlobServer(ctx context.Context, lc fx.Lifecycle, a *cli.App, config server.Config, web *webPart, nats *natsPart, m *metrics.Metrics, ready *readiness) {
+	var blobServer *server.Server
+	lc.Append(fx.StartStopHook(
+		func() (err error) {
+			config.Namespace, config.Domain, config.Logger, config.Observe = a.Namespace, a.Domain, a.Logger, m.Observe
+			blobServer, err = server.Start(ctx, a.Conn, config)
+			return usage.BlameArguments(err)
+		},
+		func() error { return blobServer.Close() },
+	))
+	lc.Append(fx.StartStopHook(
+		func() {
+			ready.server.Store(blobServer)
+			details := []any{"version", a.Version, "namespace", a.Namespace, "nats", nats.url, "http", web.URL}
+			if !nats.flags.external {
+				details = append(details, "data", nats.flags.config.Dir)
+			}
+			a.Logger.Info("ready", details...)
+		},
+		func() {
+			ready.server.Store(nil)
+			web.Close()
+		},
+	))
+}
+
+// readiness answers /readyz.
+type readiness struct {
+	server atomic.Pointer[server.Server] // nil while starting and stopping
+}
+
+func (r *readiness) check(ctx context.Context) error {
+	if s := r.server.Load(); s != nil {
+		return s.Ready(ctx)
+	}
+	return errors.New("the BlobServer is starting or stopping")
+}
