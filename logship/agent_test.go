@@ -16,6 +16,7 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/blobbus/blobbus/bus"
+	"github.com/blobbus/blobbus/logship/internal/wire"
 	"github.com/blobbus/blobbus/objectstore"
 )
 
@@ -64,7 +65,7 @@ func (l slowLink) Write(p []byte) (int, error) {
 func TestWorkerHasGoneOnceCloseReturns(t *testing.T) {
 	s := newSite(t)
 	require.NoError(t, s.start(Config{Name: "w"}, nats.SetCustomDialer(slowLink{})).Close())
-	_, err := s.Conn.Request(askSubject(s.bus, "w"), nil, patience/10)
+	_, err := s.Conn.Request(wire.AskSubject(s.Blobs.Bus(), "w"), nil, patience/10)
 	require.ErrorIs(t, err, nats.ErrNoResponders)
 }
 
@@ -91,23 +92,24 @@ func TestUnknownSilentAndGoneAreDifferentErrors(t *testing.T) {
 func TestTwoWorkersWithOneNameAreReported(t *testing.T) {
 	s := newSite(t)
 	warnings := NewBuffer(0)
-	a, b := s.start(Config{Name: "w", Logger: slog.New(slog.NewTextHandler(warnings, nil))}), s.start(Config{Name: "w"})
+	logger := slog.New(slog.NewTextHandler(warnings, nil))
+	a, b := s.start(Config{Name: "w", Logger: logger, Stdout: warnings}), s.start(Config{Name: "w", Logger: logger})
 	a.write("app.log", "from a\n")
 	b.write("app.log", "from b\n")
 	await(t, patience, func() bool {
-		return len(b.twins.list()) == 1 && strings.Contains(contentOf(t, warnings.snapshot()), "another worker has this name")
+		return strings.Count(joined(textOf(collect(t, s.Lines(t.Context(), a.Address(), "stdout")))), "another worker has this name") == 2
 	})
 
 	workers, err := s.Workers(t.Context())
 	require.NoError(t, err)
 	require.Len(t, workers, 2)
 	require.True(t, workers[0].Duplicate && workers[1].Duplicate)
-	require.ElementsMatch(t, []string{a.self.address(), b.self.address()}, []string{workers[0].ID, workers[1].ID})
+	require.ElementsMatch(t, []string{a.Address(), b.Address()}, []string{workers[0].ID, workers[1].ID})
 	_, err = s.download("w", "app.log")
 	require.ErrorIs(t, err, ErrDuplicate)
-	require.ErrorContains(t, err, b.self.address())
-	s.requireDownload("from a\n", a.self.address(), "")
-	s.requireDownload("from b\n", b.self.address(), "")
+	require.ErrorContains(t, err, b.Address())
+	s.requireDownload("from a\n", a.Address(), "")
+	s.requireDownload("from b\n", b.Address(), "")
 
 	s.freeze(a)
 	s.requireDownload("from b\n", "w", "")
@@ -131,28 +133,6 @@ func TestFilesAreListedWithSizeAndTime(t *testing.T) {
 	files[0].ModTime = files[0].ModTime.UTC()
 	require.Equal(t, File{Name: "one/app.log", Size: 5, ModTime: modified, Main: true}, files[0])
 	s.requireDownload("x", "w", "two/sub/x.txt")
-}
-
-func TestMainLog(t *testing.T) {
-	for _, c := range []struct {
-		configured, want string
-		oldestFirst      []string
-	}{
-		{"", "b.log", []string{"a.log", "b.log", "c.txt"}},
-		{"", "app.log", []string{"app.log", "app-2026-01-02.log", "app.log.1"}},
-		{"", "w.log", []string{"w.log", "other.log"}},
-		{"", "flink-taskexecutor-0.log", []string{"flink-taskexecutor-0.log", "flink-standalonesession-0.log"}},
-		{"", "stdout", []string{"stdout", "notes.txt"}},
-		{"x.txt", "x.txt", []string{"x.txt", "w.log"}},
-		{"missing", "", []string{"w.log"}},
-	} {
-		var files []File
-		for i, name := range c.oldestFirst {
-			files = append(files, File{Name: name, ModTime: time.Unix(int64(i), 0)})
-		}
-		(&folders{worker: "w", mainLog: c.configured}).markMain(files)
-		assert.Equal(t, slices.Index(c.oldestFirst, c.want), slices.IndexFunc(files, func(f File) bool { return f.Main }), c.oldestFirst)
-	}
 }
 
 func TestBadConfigIsRefused(t *testing.T) {
@@ -200,10 +180,10 @@ func TestViewersAreBounded(t *testing.T) {
 func TestRepeatedAskGetsTheSameAnswer(t *testing.T) {
 	s := newSite(t)
 	s.start(Config{Name: "w"}).write("app.log", strings.Repeat(strings.Repeat("x", 999)+"\n", 500))
-	call := func(sequence uint64) (reply answer) {
+	call := func(sequence uint64) (reply wire.Answer) {
 		for reply.Pending = true; reply.Pending; {
 			var err error
-			reply, err = bus.Call[answer](t.Context(), s.bus, askSubject(s.bus, "w"), ask{Session: "s", Sequence: sequence, Query: &query{Op: opScan}, Patience: patience})
+			reply, err = bus.Call[wire.Answer](t.Context(), s.Blobs.Bus(), wire.AskSubject(s.Blobs.Bus(), "w"), wire.Ask{Session: "s", Sequence: sequence, Query: &wire.Query{Op: wire.OpScan}, Patience: patience})
 			require.NoError(t, err)
 		}
 		return reply
@@ -223,8 +203,7 @@ func TestLastWordsOutliveAKilledWorker(t *testing.T) {
 	fmt.Fprintln(stdout, "panic: out of memory")
 	w.write("app.log", content)
 	await(t, patience, func() bool {
-		words, err := s.standIn(t.Context(), "w", ErrGone)
-		return err == nil && len(words.Tails) == 2 && strings.HasSuffix(string(words.Tails[0].Data), "line 5000\n")
+		return s.hasSaved("line 5000\n", "out of memory")
 	})
 	s.kill(w)
 
@@ -249,8 +228,8 @@ func TestLastWordsOutliveAKilledWorker(t *testing.T) {
 
 	// In a crash loop, the run before is the one that is wanted.
 	s.start(Config{Name: "w"})
-	require.Equal(t, []string{"w alive", w.self.address() + " gone"}, s.listing())
-	s.requireDownload("panic: out of memory\n", w.self.address(), "stdout")
+	require.Equal(t, []string{"w alive", w.Address() + " gone"}, s.listing())
+	s.requireDownload("panic: out of memory\n", w.Address(), "stdout")
 }
 
 func TestLastWordsGoAfterTheRetention(t *testing.T) {
@@ -263,27 +242,14 @@ func TestLastWordsGoAfterTheRetention(t *testing.T) {
 	require.ErrorIs(t, err, ErrUnknownWorker)
 }
 
-func TestLastWordsComeFromTheNewestLogsAndOneRotationOfEach(t *testing.T) {
-	var logs lastWords
-	for age, name := range []string{"app.log", "app.log.1", "app.log.2", "old.gz", "gc.log", "a", "b", "c", "d", "e", "main.log"} {
-		logs.Tails = append(logs.Tails, tail{File: File{Name: name, Size: 1, ModTime: time.Unix(int64(100-age), 0), Main: name == "main.log"}})
-	}
-	files, err := newestLogs(&logs)
-	require.NoError(t, err)
-	var names []string
-	for _, file := range files {
-		names = append(names, file.Name)
-	}
-	require.ElementsMatch(t, []string{"main.log", "app.log", "app.log.1", "gc.log", "a", "b", "c", "d"}, names)
-}
-
 func TestWorkerThatDiesWithAnAskInHandIsGoneNotSilent(t *testing.T) {
 	s := newSite(t)
 	w := s.start(Config{Name: "w"})
-	w.stop()
-	_, err := w.conn.Subscribe(askSubject(s.bus, "w"), func(*nats.Msg) { w.conn.Close() })
+	s.kill(w)
+	conn := s.Connect()
+	_, err := conn.Subscribe(wire.AskSubject(s.Blobs.Bus(), "w"), func(*nats.Msg) { conn.Close() })
 	require.NoError(t, err)
-	require.NoError(t, w.conn.Flush())
+	require.NoError(t, conn.Flush())
 	_, err = s.Files(t.Context(), "w")
 	require.ErrorIs(t, err, ErrGone)
 }

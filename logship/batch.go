@@ -2,9 +2,8 @@ package logship
 
 import (
 	"time"
-	"unicode/utf8"
 
-	"github.com/blobbus/blobbus/logship/internal/text"
+	"github.com/blobbus/blobbus/logship/internal/wire"
 )
 
 // A File is one log of a worker.
@@ -76,40 +75,20 @@ type Batch struct {
 	Notice Notice `msgpack:"notice,omitempty"`
 }
 
-// batchBytes is about what a streamed batch weighs, so that it fits a message.
-const batchBytes = 192 << 10
-
-// weight estimates a line's size on the wire.
-func (l Line) weight() int { return len(l.Text) + 48 + 8*len(l.Spans) }
-
-// decodeLine makes a Line of at most limit bytes. matched is nil unless the line
-// is a match.
-func decodeLine(raw text.Line, enc text.Encoding, limit int, matched *text.Matcher) Line {
-	line := Line{Offset: raw.Offset, End: raw.End(), Partial: !raw.Ended, Match: matched != nil}
-	decoded := enc.Decode(raw.Raw)
-	var spans [][2]int
-	if matched != nil {
-		spans = matched.Spans(decoded)
+func batchOf(b wire.Batch) Batch {
+	return Batch{
+		Worker: b.Worker, File: File(b.File), Lines: convert(b.Lines, func(l wire.Line) Line { return Line(l) }),
+		Start: b.Start, End: b.End, AtStart: b.AtStart, AtEnd: b.AtEnd, Generation: b.Generation, Cursor: b.Cursor, Notice: Notice(b.Notice),
 	}
-	from, to := 0, len(decoded)
-	if line.Cut = to > limit; line.Cut {
-		if len(spans) > 0 && spans[0][1] > limit {
-			from = runeStart(decoded, max(spans[0][0]-limit/4, 0))
-		}
-		to = runeStart(decoded, min(from+limit, to))
-	}
-	line.Text = string(decoded[from:to])
-	for _, span := range spans {
-		if span[0] < to {
-			line.Spans = append(line.Spans, [2]int{span[0] - from, min(span[1], to) - from})
-		}
-	}
-	return line
 }
 
-func runeStart(p []byte, i int) int {
-	for i < len(p) && !utf8.RuneStart(p[i]) {
-		i--
+func convert[From, To any](list []From, one func(From) To) []To {
+	if list == nil {
+		return nil
 	}
-	return i
+	out := make([]To, len(list))
+	for i, item := range list {
+		out[i] = one(item)
+	}
+	return out
 }

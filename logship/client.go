@@ -2,131 +2,166 @@ package logship
 
 import (
 	"context"
+	"io"
 	"iter"
+	"net/http"
+	"slices"
 	"time"
 
-	"github.com/blobbus/blobbus/bus"
+	"github.com/blobbus/blobbus/logship/internal/client"
+	"github.com/blobbus/blobbus/logship/internal/web"
+	"github.com/blobbus/blobbus/logship/internal/wire"
 	"github.com/blobbus/blobbus/objectstore"
 )
 
 // AllWorkers stands for every worker in [Client.Search] and [Client.Follow].
-const AllWorkers = "*"
+const AllWorkers = wire.AllWorkers
 
 // A Client reads workers' logs. It is safe to share and has nothing to close.
 //
 // A worker is named by its [Worker.ID], which is normally its name. An empty
 // file name means its main log. If it has gone, calls read its last words.
-type Client struct {
-	blobs   *objectstore.Client
-	bus     *bus.Bus
-	timeout time.Duration
-}
+type Client struct{ client *client.Client }
 
 // NewClient returns a client in the namespace of blobs. It does not use the
 // network.
 func NewClient(blobs *objectstore.Client, opts ...Option) *Client {
-	c := &Client{blobs: blobs, bus: blobs.Bus(), timeout: 5 * time.Second}
+	c := &Client{client.New(blobs)}
 	for _, opt := range opts {
 		opt(c)
 	}
 	return c
 }
 
+// NewHandler returns the HTTP routes for workers' logs: Flink's, under
+// /taskmanagers, and those that a log viewer needs, under /logs/. All are
+// read-only. docs/logs.md describes them.
+//
+// The handler lets anyone read any log, so mount it behind your own
+// authentication; [http.StripPrefix] moves it under a base path. Its event
+// streams last as long as their request's context.
+func NewHandler(c *Client) http.Handler { return web.NewHandler(c.client, 10*time.Second) }
+
+// A State says whether a worker can be asked.
+type State string
+
+// A silent worker counts as gone once it has missed three heartbeats.
+const (
+	Alive  State = "alive"  // it has just answered
+	Silent State = "silent" // it is connected, and did not answer
+	Gone   State = "gone"   // it has stopped
+)
+
+// A Worker is one run of an agent.
+type Worker struct {
+	// ID names the worker in calls. It is the Name, or "name~instance" for a
+	// duplicate and for an earlier run that left last words.
+	ID    string `json:"id"`
+	Name  string `json:"name"`
+	State State  `json:"state"`
+	// Duplicate reports that another living worker has the same name.
+	Duplicate bool `json:"duplicate"`
+	// LastWords reports that the store has the tail of its logs.
+	LastWords bool      `json:"lastWords"`
+	Host      string    `json:"host"`
+	PID       int       `json:"pid"`
+	Started   time.Time `json:"started"`
+	LastSeen  time.Time `json:"lastSeen"`
+}
+
+// Workers lists the workers in the order of their IDs, with those that have
+// gone within their retention.
+func (c *Client) Workers(ctx context.Context) ([]Worker, error) {
+	workers, err := c.client.Workers(ctx, nil)
+	return convert(workers, func(w client.Worker) Worker {
+		return Worker{w.ID, w.Name, State(w.State), w.Duplicate, w.LastWords, w.Host, w.PID, w.Started, w.LastSeen}
+	}), err
+}
+
 // Files lists up to 10,000 of a worker's files, in the order of their names.
-func (c *Client) Files(ctx context.Context, worker string) (files []File, err error) {
-	err = c.query(ctx, worker, &query{Op: opList}, func(r result) bool {
-		files = r.Files
-		return false
-	})
-	return files, err
+func (c *Client) Files(ctx context.Context, worker string) ([]File, error) {
+	files, err := c.client.Files(ctx, worker)
+	return convert(files, func(f wire.File) File { return File(f) }), err
 }
 
 // Page returns the last lines of a file, or those [Before] or [From] an offset.
 // A page of very long lines has fewer than were asked for. Its Cursor lies
 // after its last whole line.
-func (c *Client) Page(ctx context.Context, worker, file string, opts ...ReadOption) (page Batch, err error) {
-	req, err := newRequest(opPage, file, opts)
-	if err != nil {
-		return page, err
-	}
-	err = c.query(ctx, worker, &req.query, func(r result) bool {
-		if page = r.batch(worker); r.Position != nil {
-			page.Cursor = cursor{cursorKey(worker): *r.Position}.String()
-		}
-		return false
-	})
-	return page, err
+func (c *Client) Page(ctx context.Context, worker, file string, opts ...ReadOption) (Batch, error) {
+	page, err := c.client.Page(ctx, worker, newRequest(file, opts))
+	return batchOf(page), err
 }
 
 // Lines yields the lines that a file has now: all of them, or those from
 // [WithTail] or [From] on. An error ends it.
 func (c *Client) Lines(ctx context.Context, worker, file string, opts ...ReadOption) iter.Seq2[Batch, error] {
+	return stream(ctx, c.client.Lines, worker, newRequest(file, opts))
+}
+
+// Search yields the lines that match an RE2 pattern, which sees them as
+// [Line.Text] has them. The worker does the reading. Batches without lines
+// report progress.
+//
+// worker may be [AllWorkers]. file may be a [path.Match] pattern, or empty for
+// every file; a worker's files are searched oldest first.
+//
+// An error that comes with Batch.Worker set concerns that worker or file alone,
+// and the search goes on. Any other error ends it.
+func (c *Client) Search(ctx context.Context, worker, file, pattern string, opts ...ReadOption) iter.Seq2[Batch, error] {
+	return stream(ctx, c.client.Search, worker, newRequest(file, append(slices.Clip(opts), WithFilter(pattern))))
+}
+
+// Follow yields lines as they are written, from the end of the file, from
+// [WithTail] or from [WithCursor], until the loop is left or ctx ends. Lines
+// are neither dropped nor repeated when the file is rotated, the worker
+// restarts or the connection breaks; if some are lost for good, a batch says
+// so. A line comes once it has its ending. The first batch comes at once.
+//
+// worker may be [AllWorkers], which takes in workers that join later. A follow
+// of one that has already gone ends after its last words, unless it has a
+// cursor: then it waits for the worker to come back.
+//
+// An error that comes with Batch.Worker set says that this worker cannot be
+// followed for now, and its next batch that it can again. Any other error ends
+// the follow.
+func (c *Client) Follow(ctx context.Context, worker, file string, opts ...ReadOption) iter.Seq2[Batch, error] {
+	return stream(ctx, c.client.Follow, worker, newRequest(file, opts))
+}
+
+func stream(ctx context.Context, read func(context.Context, string, client.Request, client.Yield) error, worker string, req client.Request) iter.Seq2[Batch, error] {
 	return func(yield func(Batch, error) bool) {
-		req, err := newRequest(opScan, file, opts)
-		if err == nil {
-			err = c.query(ctx, worker, &req.query, func(r result) bool { return yield(r.batch(worker), nil) })
-		}
-		if err != nil {
+		if err := read(ctx, worker, req, func(b wire.Batch, err error) bool { return yield(batchOf(b), err) }); err != nil {
 			yield(Batch{}, err)
 		}
 	}
 }
 
-func (r result) batch(worker string) (b Batch) {
-	if r.Batch != nil {
-		b = *r.Batch
-	}
-	b.Worker = worker
-	return b
-}
+// A Download is the exact bytes of a file, or of a range of it, as they were
+// when it was opened. It is not safe for concurrent use.
+type Download struct{ download *client.Download }
 
-// query passes each result on until each returns false, which is no error. The
-// results come from the worker or, if it has gone, from its last words.
-func (c *Client) query(ctx context.Context, worker string, q *query, each func(result) (more bool)) error {
-	talk, words, err := c.reach(ctx, worker, q)
+// Open starts a download, which ctx governs until the caller closes it. What
+// the file gains meanwhile is left out; if it is truncated, a read fails with
+// objectstore.ErrChanged. A gzip file stays packed.
+func (c *Client) Open(ctx context.Context, worker, file string, opts ...ReadOption) (*Download, error) {
+	d, err := c.client.Open(ctx, worker, newRequest(file, opts))
 	if err != nil {
-		return err
+		return nil, err
 	}
-	if words != nil {
-		return words.query(ctx, q, each)
-	}
-	defer talk.close()
-	return talk.each(each)
+	return &Download{d}, nil
 }
 
-// reach starts a conversation with a worker, or else fetches its last words.
-func (c *Client) reach(ctx context.Context, worker string, q *query) (*conversation, *lastWords, error) {
-	if err := checkAddress(worker); err != nil {
-		return nil, nil, err
-	}
-	talk, err := c.converse(ctx, worker, q)
-	if !unanswered(err) {
-		return talk, nil, err
-	}
-	words, err := c.standIn(ctx, worker, err)
-	return nil, words, err
-}
+// File describes the whole file.
+func (d *Download) File() File { return File(d.download.Section.File) }
 
-func (w *lastWords) query(ctx context.Context, q *query, each func(result) bool) error {
-	out := &directSink{ctx: ctx, each: each}
-	if err := read(ctx, w, q, out); !out.stopped {
-		return err
-	}
-	return nil
-}
+// Size returns the number of bytes that the download has.
+func (d *Download) Size() int64 { return d.download.Section.Length }
 
-// directSink hands results straight to a viewer in this process.
-type directSink struct {
-	ctx     context.Context
-	each    func(result) bool
-	stopped bool
-}
+// Read implements [io.Reader].
+func (d *Download) Read(p []byte) (int, error) { return d.download.Read(p) }
 
-func (d *directSink) emit(r result) error {
-	if d.stopped = !d.each(r); d.stopped {
-		return context.Canceled
-	}
-	return d.ctx.Err()
-}
+// WriteTo implements [io.WriterTo].
+func (d *Download) WriteTo(w io.Writer) (int64, error) { return d.download.WriteTo(w) }
 
-func (d *directSink) pause(wait time.Duration) error { return sleep(d.ctx, wait) }
+// Close ends the download, and lets the agent release what it uploaded.
+func (d *Download) Close() error { return d.download.Close() }

@@ -8,7 +8,6 @@ import (
 	"path/filepath"
 	"strings"
 	"sync"
-	"sync/atomic"
 	"testing"
 	"time"
 
@@ -22,8 +21,8 @@ import (
 
 // startSmall starts a worker whose downloads travel in segments of 1 KiB.
 func (s *site) startSmall(cfg Config) (*worker, string) {
+	s.segmentSize = 1 << 10
 	w := s.start(cfg)
-	w.uploads.segmentSize.Store(1 << 10)
 	content := joined(numbered(1, 1000))
 	w.write("app.log", content)
 	return w, content
@@ -100,24 +99,6 @@ func TestTruncationFailsADownloadAndMixesNothing(t *testing.T) {
 	require.True(t, strings.HasPrefix(content, front+string(rest)))
 }
 
-func TestFailedDownloadKeepsItsSegmentUntilTheViewerAsksAgain(t *testing.T) {
-	s := newSite(t)
-	w, _ := s.startSmall(Config{Name: "w"})
-	var sharedAtEachAsk []int
-	err := sendFile(t.Context(), w.logs, w.uploads, &query{Op: opDownload}, &directSink{ctx: t.Context(), each: func(r result) bool {
-		if r.Segment != "" {
-			require.NoError(t, os.Truncate(filepath.Join(w.dir, "app.log"), 0))
-		}
-		w.uploads.mu.Lock()
-		defer w.uploads.mu.Unlock()
-		sharedAtEachAsk = append(sharedAtEachAsk, len(w.uploads.byKey))
-		return true
-	}})
-	require.ErrorIs(t, err, objectstore.ErrChanged)
-	require.Equal(t, []int{0, 1, 1}, sharedAtEachAsk)
-	s.awaitNoTransfers()
-}
-
 func TestViewerThatLeavesLeaksNothing(t *testing.T) {
 	s := newSite(t)
 	w, _ := s.startSmall(Config{Name: "w", Retention: 600 * time.Millisecond})
@@ -158,73 +139,9 @@ func TestFileLargerThanTheStoreIsDownloaded(t *testing.T) {
 	s.awaitNoTransfers()
 }
 
-func TestDownloadWaitsForTheRoomThatItsOwnSegmentsTake(t *testing.T) {
-	s := newSite(t, blobtest.WithServer(server.Config{JobQuota: minSegmentSize}))
-	w := s.start(Config{Name: "w"})
-	w.uploads.segmentSize.Store(minSegmentSize)
-	content := strings.Repeat("x", 2*minSegmentSize)
-	w.write("app.log", content)
-
-	// A hold of the test's stands for a release that is slow to take effect.
-	ctx, leave := context.WithCancel(t.Context())
-	defer leave()
-	var first objectstore.Key
-	segments, refusals := 0, 0
-	require.NoError(t, sendFile(ctx, w.logs, w.uploads, &query{Op: opDownload}, &directSink{ctx: t.Context(), each: func(r result) bool {
-		switch {
-		case r.Segment != "" && segments == 0:
-			segments, first = 1, s.transfers()[0].Key
-			_, err := s.Blobs.Hold(ctx, first, "slow")
-			require.NoError(t, err)
-		case r.Segment != "":
-			segments++
-			leave()
-		case r.Section == nil:
-			if refusals++; refusals == 3 {
-				require.NoError(t, s.Blobs.Release(ctx, first, "slow"))
-			}
-		}
-		return true
-	}}))
-	require.Equal(t, 2, segments)
-}
-
 func TestDownloadFailsIfTheStoreHasNoRoomForAnySegment(t *testing.T) {
-	s := newSite(t, blobtest.WithServer(server.Config{JobQuota: minSegmentSize / 2}))
-	s.start(Config{Name: "w"}).write("app.log", strings.Repeat("x", minSegmentSize))
+	s := newSite(t, blobtest.WithServer(server.Config{JobQuota: 32 << 10}))
+	s.start(Config{Name: "w"}).write("app.log", strings.Repeat("x", 64<<10))
 	_, err := s.download("w", "app.log")
 	require.ErrorIs(t, err, objectstore.ErrFull)
-}
-
-type gatedReader struct {
-	reading *atomic.Int32
-	gate    chan struct{}
-}
-
-func (r gatedReader) Read([]byte) (int, error) {
-	r.reading.Add(1)
-	<-r.gate
-	return 0, io.EOF
-}
-
-func TestUploadsAreBounded(t *testing.T) {
-	s := newSite(t)
-	w := s.start(Config{Name: "w", MaxUploads: 2})
-	r := gatedReader{new(atomic.Int32), make(chan struct{})}
-	var puts sync.WaitGroup
-	for _, key := range []string{"a", "b"} {
-		puts.Go(func() {
-			up, err := w.uploads.share(t.Context(), key, key, r)
-			assert.NoError(t, err)
-			w.uploads.drop(up, 0)
-		})
-	}
-	await(t, patience, func() bool { return r.reading.Load() == 2 })
-	ctx, cancel := context.WithTimeout(t.Context(), 200*time.Millisecond)
-	defer cancel()
-	_, err := w.uploads.share(ctx, "c", "c", strings.NewReader("third"))
-	assert.ErrorIs(t, err, context.DeadlineExceeded)
-	close(r.gate)
-	puts.Wait()
-	s.awaitNoTransfers()
 }

@@ -2,20 +2,22 @@ package logship
 
 import (
 	"fmt"
-	"os"
 	"sync"
 	"testing"
 	"time"
 
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
+
+	"github.com/blobbus/blobbus/logship/internal/logtest"
+	"github.com/blobbus/blobbus/logship/internal/wire"
 )
 
 func TestFollowKeepsUpWithAWriterThatRotates(t *testing.T) {
 	s := newSite(t)
 	w := s.start(Config{Name: "w"})
-	log := newRotator(t, w.dir)
-	log.write(10)
+	log := logtest.NewRotator(t, w.dir)
+	log.Write(10)
 	v := s.watch("w", "app.log", WithTail(10))
 	got := v.lines(10)
 
@@ -31,19 +33,19 @@ func TestFollowKeepsUpWithAWriterThatRotates(t *testing.T) {
 	})
 	defer reading.Wait()
 	for round := range 20 {
-		log.write(100)
+		log.Write(100)
 		if round%3 == 0 {
-			log.copy()
-			log.truncate()
+			log.Copy()
+			log.Truncate()
 		} else {
-			log.rename()
-			log.reopen()
+			log.Rename()
+			log.Reopen()
 		}
-		time.Sleep(time.Duration(round%4) * followPoll / 4) // Let some rotations fall between two looks.
+		time.Sleep(time.Duration(round%4) * 12 * time.Millisecond) // Let some rotations fall between two looks.
 	}
-	log.write(1)
+	log.Write(1)
 	reading.Wait()
-	require.Equal(t, log.written, got)
+	require.Equal(t, log.Written, got)
 
 	v.leave()
 	w.awaitViewers(0)
@@ -78,16 +80,16 @@ func TestFollowFiltersAtTheSource(t *testing.T) {
 func TestFollowSurvivesRestartsOfTheWorkerAndOfNATS(t *testing.T) {
 	s := newSite(t)
 	w := s.start(Config{Name: "w"})
-	log := newRotator(t, w.dir)
-	log.write(2)
+	log := logtest.NewRotator(t, w.dir)
+	log.Write(2)
 	v := s.watch("w", "app.log", WithTail(5))
 	got := v.lines(2)
 
 	require.NoError(t, w.Close())
-	log.write(2)
-	log.rename()
-	log.reopen()
-	log.write(2)
+	log.Write(2)
+	log.Rename()
+	log.Reopen()
+	log.Write(2)
 	resumed := s.watch("w", "app.log", WithCursor(v.cursor))
 	for _, v := range []*viewer{v, resumed} {
 		batch, err, _ := v.next()
@@ -100,9 +102,9 @@ func TestFollowSurvivesRestartsOfTheWorkerAndOfNATS(t *testing.T) {
 	resumed.leave()
 
 	s.StopNATS()
-	log.write(2)
+	log.Write(2)
 	s.StartNATS()
-	require.Equal(t, log.written, append(got, v.lines(2)...))
+	require.Equal(t, log.Written, append(got, v.lines(2)...))
 	require.Equal(t, []Notice{Rotated}, v.notices)
 }
 
@@ -149,43 +151,7 @@ func TestFollowOfAllWorkersTakesInNewOnesAndResumes(t *testing.T) {
 	v.leave()
 	for _, w := range []*worker{a, b, c} {
 		w.awaitViewers(0)
-		w.write(w.self.Name+".log", w.self.Name+" 2\n")
+		w.write(wire.NameOf(w.Address())+".log", wire.NameOf(w.Address())+" 2\n")
 	}
 	assert.ElementsMatch(t, []string{"a 2", "b 2", "c 2"}, s.watch(AllWorkers, "", WithCursor(v.cursor)).lines(3))
-}
-
-func TestFollowTakesFromLastWordsOnlyWhatIsNew(t *testing.T) {
-	dir := t.TempDir()
-	logs, err := newFolders(Config{Dirs: []string{dir}})
-	require.NoError(t, err)
-	log, seconds := newRotator(t, dir), int64(0)
-	// Each call writes lines, and returns last words and a position at their end.
-	write := func(n int) (*lastWords, position) {
-		log.write(n)
-		seconds++
-		require.NoError(t, os.Chtimes(log.path(0), time.Time{}, time.Unix(seconds, 0)))
-		src, err := logs.open(t.Context(), "app.log")
-		require.NoError(t, err)
-		defer src.close()
-		at, _ := src.position("app.log", src.Size)
-		return new(gatherWords(t.Context(), logs, []File{src.File}, 100)), at
-	}
-	catchUp := func(words *lastWords, from position) *scriptedViewer {
-		v := &scriptedViewer{}
-		require.NoError(t, follow(t.Context(), words, &query{Op: opFollow, File: "app.log", Resume: &from}, v))
-		return v
-	}
-
-	_, first := write(200)
-	words, second := write(2)
-	v := catchUp(words, first)
-	assert.Equal(t, log.written[200:], v.lines)
-	assert.Equal(t, second, *v.at, "so a restarted worker finds it in the file")
-
-	log.truncate()
-	newWords, third := write(1)
-	assert.Empty(t, catchUp(words, third).lines, "these were saved before the rotation")
-	v = catchUp(newWords, second)
-	assert.Equal(t, log.written[202:], v.lines)
-	assert.Equal(t, []Notice{Rotated}, v.notices)
 }

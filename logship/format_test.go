@@ -11,6 +11,7 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/blobbus/blobbus/bus"
+	"github.com/blobbus/blobbus/logship/internal/wire"
 	"github.com/blobbus/blobbus/objectstore"
 )
 
@@ -49,24 +50,24 @@ func TestVersion1CursorAndAskAreUnderstood(t *testing.T) {
 	assert.Equal(t, numbered(301, 302), s.watch("w1", "", WithCursor(cursor)).lines(2))
 
 	var reply struct {
-		Body answer `msgpack:"body"`
+		Body wire.Answer `msgpack:"body"`
 	}
 	for reply.Body.Pending = true; reply.Body.Pending; {
 		msg, err := s.Conn.Request("blobbus.logs.ask.dzE", fixture(t, "ask.msgpack"), patience)
 		require.NoError(t, err)
-		reply.Body = answer{}
+		reply.Body = wire.Answer{}
 		require.NoError(t, bus.Unmarshal(msg.Data, &reply))
 	}
-	var got, want result
+	var got, want wire.Result
 	require.NoError(t, bus.Unmarshal(reply.Body.Body, &got))
 	require.NoError(t, bus.Unmarshal(fixture(t, "result.msgpack"), &want))
-	assert.Equal(t, numbered(199, 201), textOf(want.Batch.Lines))
+	assert.Equal(t, numbered(199, 201), textOf(batchOf(*want.Batch).Lines))
 	assert.Equal(t, want.Batch.Lines, got.Batch.Lines)
 }
 
 func TestNewerVersionsAreRefusedAndLeftAlone(t *testing.T) {
 	s := newSite(t)
-	newer, err := bus.Marshal(map[string]any{"v": storedVersion + 1, "tails": "of another shape"})
+	newer, err := bus.Marshal(map[string]any{"v": wire.StoredVersion + 1, "tails": "of another shape"})
 	require.NoError(t, err)
 	keys := []objectstore.Key{s.store("worker w1~abcdefgh", newer), s.store("last words of w1~abcdefgh", newer), s.store("last words of w2~abcdefgh", newer)}
 
@@ -77,7 +78,8 @@ func TestNewerVersionsAreRefusedAndLeftAlone(t *testing.T) {
 	assert.ErrorIs(t, firstError(s.Follow(t.Context(), "w1", "", WithCursor("2.AAAA"))), bus.ErrVersion)
 
 	s.start(Config{Name: "w1", LastWords: 1024})
-	assert.ErrorIs(t, s.query(t.Context(), "w1", &query{Op: "future"}, nil), bus.ErrVersion)
+	_, err = bus.Call[wire.Answer](t.Context(), s.Blobs.Bus(), wire.AskSubject(s.Blobs.Bus(), "w1"), wire.Ask{Session: "s", Query: &wire.Query{Op: "future"}, Patience: patience})
+	assert.ErrorIs(t, err, bus.ErrVersion)
 	for _, key := range keys {
 		data, err := s.Blobs.Get(t.Context(), key)
 		require.NoError(t, err)

@@ -1,12 +1,14 @@
 package logship
 
 import (
+	"bytes"
 	"context"
 	"fmt"
 	"io"
 	"iter"
 	"os"
 	"path/filepath"
+	"slices"
 	"strings"
 	"testing"
 	"time"
@@ -14,6 +16,8 @@ import (
 	"github.com/nats-io/nats.go"
 	"github.com/stretchr/testify/require"
 
+	"github.com/blobbus/blobbus/logship/internal/agent"
+	"github.com/blobbus/blobbus/logship/internal/wire"
 	"github.com/blobbus/blobbus/objectstore"
 	"github.com/blobbus/blobbus/objectstore/blobtest"
 )
@@ -27,7 +31,8 @@ const (
 type site struct {
 	*blobtest.Installation
 	*Client
-	t *testing.T
+	t           *testing.T
+	segmentSize int64 // of the workers that start from now on
 }
 
 func newSite(t *testing.T, opts ...blobtest.Option) *site {
@@ -38,7 +43,7 @@ func newSite(t *testing.T, opts ...blobtest.Option) *site {
 
 // A worker has a folder and a connection of its own.
 type worker struct {
-	*Agent
+	*agent.Agent
 	t    *testing.T
 	dir  string
 	conn *nats.Conn
@@ -52,7 +57,10 @@ func (s *site) start(cfg Config, opts ...nats.Option) *worker {
 	w.dir = cfg.Dirs[0]
 	blobs, err := objectstore.New(w.conn)
 	require.NoError(s.t, err)
-	w.Agent, err = StartAgent(s.t.Context(), blobs, cfg)
+	settings, err := cfg.forAgent()
+	require.NoError(s.t, err)
+	settings.SegmentSize = s.segmentSize
+	w.Agent, err = agent.Start(s.t.Context(), blobs, settings)
 	require.NoError(s.t, err)
 	s.t.Cleanup(func() { _ = w.Close() })
 	return w
@@ -78,31 +86,25 @@ func await(t *testing.T, limit time.Duration, done func() bool) {
 
 func (w *worker) awaitViewers(n int) {
 	w.t.Helper()
-	await(w.t, patience, func() bool {
-		w.mu.Lock()
-		defer w.mu.Unlock()
-		return len(w.sessions) == n
-	})
+	await(w.t, patience, func() bool { return w.Viewers() == n })
 }
 
-// freeze leaves the worker's subscriptions in place, with nobody reading them.
+// freeze replaces the worker with subscriptions that nobody reads.
 func (s *site) freeze(w *worker) {
-	for _, subject := range []string{askSubject(s.bus, w.self.Name), askSubject(s.bus, w.self.address()), helloSubject(s.bus, w.self.address())} {
-		_, err := w.conn.SubscribeSync(subject)
+	s.kill(w)
+	conn := s.Connect()
+	for _, subject := range []string{s.client.Subject(wire.NameOf(w.Address())), s.client.Subject(w.Address()), wire.HelloSubject(s.Blobs.Bus(), w.Address())} {
+		_, err := conn.SubscribeSync(subject)
 		require.NoError(s.t, err)
 	}
-	w.stop()
-	require.NoError(s.t, w.conn.Flush())
+	require.NoError(s.t, conn.Flush())
 }
 
-// kill cuts the worker off with no chance to say or save anything. It does so
-// between two saves: half of one would stay until the upload timeout.
+// kill cuts the worker off with no chance to say or save anything.
 func (s *site) kill(w *worker) {
-	w.presence.tending.Lock()
 	w.conn.Close()
-	w.presence.tending.Unlock()
 	await(s.t, patience, func() bool {
-		_, err := s.Conn.Request(helloSubject(s.bus, w.self.address()), nil, time.Second)
+		_, err := s.Conn.Request(wire.HelloSubject(s.Blobs.Bus(), w.Address()), nil, time.Second)
 		return err == nats.ErrNoResponders //nolint:errorlint // nats.go does not wrap it
 	})
 }
@@ -126,7 +128,7 @@ func (s *site) requireDownload(want, worker, file string, opts ...ReadOption) {
 }
 
 func (s *site) transfers() (infos []objectstore.Info) {
-	for info, err := range s.Blobs.List(s.t.Context(), objectstore.InJob(transferJob)) {
+	for info, err := range s.Blobs.List(s.t.Context(), objectstore.InJob("logs")) {
 		require.NoError(s.t, err)
 		infos = append(infos, info)
 	}
@@ -136,7 +138,7 @@ func (s *site) transfers() (infos []objectstore.Info) {
 // awaitNoTransfers gives up before an upload that nobody released would expire.
 func (s *site) awaitNoTransfers() {
 	s.t.Helper()
-	await(s.t, uploadTTL*3/4, func() bool { return len(s.transfers()) == 0 })
+	await(s.t, 45*time.Second, func() bool { return len(s.transfers()) == 0 })
 }
 
 func (s *site) listing() (lines []string) {
@@ -222,4 +224,16 @@ func (v *viewer) lines(n int) (lines []string) {
 		lines = append(lines, textOf(v.batch().Lines)...)
 	}
 	return lines
+}
+
+// hasSaved reports whether the store has last words with all of these texts.
+func (s *site) hasSaved(texts ...string) bool {
+	for info, err := range s.Blobs.List(s.t.Context(), objectstore.InJob(wire.PresenceJob)) {
+		require.NoError(s.t, err)
+		data, _ := s.Blobs.Get(s.t.Context(), info.Key) // It may have been replaced just now.
+		if !slices.ContainsFunc(texts, func(text string) bool { return !bytes.Contains(data, []byte(text)) }) {
+			return true
+		}
+	}
+	return false
 }

@@ -1,6 +1,11 @@
 package logship
 
-import "time"
+import (
+	"time"
+
+	"github.com/blobbus/blobbus/logship/internal/client"
+	"github.com/blobbus/blobbus/logship/internal/wire"
+)
 
 // An Option sets up a [Client].
 type Option func(*Client)
@@ -10,7 +15,7 @@ type Option func(*Client)
 func WithTimeout(d time.Duration) Option {
 	return func(c *Client) {
 		if d > 0 {
-			c.timeout = d
+			c.client.Timeout = d
 		}
 	}
 }
@@ -18,20 +23,14 @@ func WithTimeout(d time.Duration) Option {
 // A ReadOption says what to read of a file. Each names the calls that heed it.
 type ReadOption func(*request)
 
-type request struct {
-	query
-	cursor string
-	// started, if set, is told when a follow of all workers is under way. With
-	// no workers, no batch would show it.
-	started func()
-}
+type request client.Request
 
-func newRequest(op operation, file string, opts []ReadOption) (*request, error) {
-	r := &request{query: query{Op: op, File: file}}
+func newRequest(file string, opts []ReadOption) client.Request {
+	r := request{Query: wire.Query{File: file}}
 	for _, opt := range opts {
-		opt(r)
+		opt(&r)
 	}
-	return r, r.check()
+	return client.Request(r)
 }
 
 // WithRange makes Open return at most length bytes from offset. A negative
@@ -63,7 +62,7 @@ func WithFilter(pattern string) ReadOption { return func(r *request) { r.Pattern
 
 // WithCursor makes Follow go on from a [Batch.Cursor], even if the file has
 // been rotated or the worker restarted since. It overrides [WithTail].
-func WithCursor(cursor string) ReadOption { return func(r *request) { r.cursor = cursor } }
+func WithCursor(cursor string) ReadOption { return func(r *request) { r.Cursor = cursor } }
 
 // WithMaxLine has the agent cut the text of each line to n bytes.
 func WithMaxLine(n int) ReadOption { return func(r *request) { r.MaxLine = n } }

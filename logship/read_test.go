@@ -15,6 +15,8 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/blobbus/blobbus/bus/embedded"
+	"github.com/blobbus/blobbus/logship/internal/logtest"
+	"github.com/blobbus/blobbus/logship/internal/wire"
 	"github.com/blobbus/blobbus/objectstore"
 	"github.com/blobbus/blobbus/objectstore/blobtest"
 )
@@ -45,8 +47,8 @@ func TestLogsAsTheyReallyAre(t *testing.T) {
 		"colour.log":          {"first\n\x1b[31mERROR\x1b[0m Zoë 😀\nlast\n", lines},
 		"invalid.log":         {"f\xffrst\nERROR Zoë 😀\nl\xc3\n", []string{"f\ufffdrst", lines[1], "l\ufffd"}},
 		"unended.log":         {strings.TrimSuffix(plain, "\n"), lines},
-		"old.log.1.gz":        {string(gzipped([]byte(plain))), lines},
-		"utf16.log.gz":        {string(gzipped([]byte(inUTF16(binary.LittleEndian, "\ufeff"+plain)))), lines},
+		"old.log.1.gz":        {string(logtest.Gzip([]byte(plain))), lines},
+		"utf16.log.gz":        {string(logtest.Gzip([]byte(inUTF16(binary.LittleEndian, "\ufeff"+plain)))), lines},
 		"été 2026/a b %?.log": {plain, lines},
 		"empty.log":           {"", nil},
 	} {
@@ -94,7 +96,7 @@ func TestPagesMeetInBothDirections(t *testing.T) {
 	w := s.start(Config{Name: "w"})
 	want := numbered(1, 1000)
 	w.write("app.log", joined(want))
-	w.write("app.log.1.gz", string(gzipped([]byte(joined(want)))))
+	w.write("app.log.1.gz", string(logtest.Gzip([]byte(joined(want)))))
 	for _, name := range []string{"app.log", "app.log.1.gz"} {
 		page, err := s.Page(t.Context(), "w", name, WithLimit(300))
 		require.NoError(t, err)
@@ -179,7 +181,7 @@ func TestSearchAcrossWorkersAndFiles(t *testing.T) {
 	s := newSite(t)
 	a, b, gone := s.start(Config{Name: "a"}), s.start(Config{Name: "b"}), s.start(Config{Name: "gone", LastWords: 1024})
 	a.write("app.log", "order 1\nother\n")
-	a.write("app.log.1.gz", string(gzipped([]byte("order 2\n"))))
+	a.write("app.log.1.gz", string(logtest.Gzip([]byte("order 2\n"))))
 	b.write("b.out", "order 3\n")
 	gone.write("app.log", "order 4\n")
 	require.NoError(t, gone.Close())
@@ -187,7 +189,7 @@ func TestSearchAcrossWorkersAndFiles(t *testing.T) {
 	search := func(file string, opts ...ReadOption) (found []string) {
 		for batch, err := range s.Search(t.Context(), AllWorkers, file, "order", opts...) {
 			if err != nil {
-				found = append(found, batch.Worker+" "+codeOf(err))
+				found = append(found, batch.Worker+" "+wire.CodeOf(err))
 			}
 			for _, line := range batch.Lines {
 				found = append(found, fmt.Sprint(batch.Worker, " ", batch.File.Name, " ", batch.File.LastWords, " ", line.Text))
@@ -202,11 +204,11 @@ func TestSearchAcrossWorkersAndFiles(t *testing.T) {
 
 func TestDamagedGzipIsReadUpToTheDamage(t *testing.T) {
 	s := newSite(t)
-	packed := gzipped([]byte(joined(numbered(1, 20_000))))
+	packed := logtest.Gzip([]byte(joined(numbered(1, 20_000))))
 	s.start(Config{Name: "w"}).write("cut.gz", string(packed[:len(packed)/2]))
 	page, err := s.Page(t.Context(), "w", "cut.gz")
 	require.NoError(t, err)
-	require.Len(t, page.Lines, defaultPageLines)
+	require.Len(t, page.Lines, wire.DefaultPageLines)
 	require.Equal(t, Gap, page.Notice)
 }
 
@@ -218,7 +220,7 @@ func TestBadReadsAreRefused(t *testing.T) {
 		assert.ErrorIs(t, err, objectstore.ErrInvalid)
 	}
 	assert.ErrorContains(t, firstError(s.Search(t.Context(), "w", "", "a(")), "missing closing )")
-	for _, cursor := range []string{"x", "1.", "1.AAAA", "1.!", cursor{cursorKey("other"): {}}.String(), cursor{cursorKey("w"): {Offset: -5}}.String()} {
+	for _, cursor := range []string{"x", "1.", "1.AAAA", "1.!", wire.Cursor{wire.CursorKey("other"): {}}.String(), wire.Cursor{wire.CursorKey("w"): {Offset: -5}}.String()} {
 		assert.ErrorIs(t, firstError(s.Follow(t.Context(), "w", "", WithCursor(cursor))), objectstore.ErrInvalid, cursor)
 	}
 	for _, name := range []string{"", "*", "a/b", "..", "a\n", strings.Repeat("n", 129)} {

@@ -4,23 +4,29 @@ package text
 
 import (
 	"bytes"
-	"encoding/binary"
-	"unicode/utf16"
+	"cmp"
 	"unicode/utf8"
+
+	"golang.org/x/text/encoding"
+	"golang.org/x/text/encoding/unicode"
 )
 
-// An Encoding says how a file spells its characters.
-type Encoding uint8
-
+// An Encoding says how a file spells its characters. The zero value is UTF-8.
 // Bytes that are not valid in the encoding read as U+FFFD.
-const (
-	UTF8 Encoding = iota
-	UTF16LE
-	UTF16BE
+type Encoding struct {
+	name    string
+	charset encoding.Encoding
+}
+
+// The encodings that a file's first bytes can tell.
+var (
+	UTF8    = Encoding{}
+	UTF16LE = Encoding{"utf-16le", unicode.UTF16(unicode.LittleEndian, unicode.IgnoreBOM)}
+	UTF16BE = Encoding{"utf-16be", unicode.UTF16(unicode.BigEndian, unicode.IgnoreBOM)}
 )
 
 // String returns the name of the character set.
-func (e Encoding) String() string { return [...]string{"utf-8", "utf-16le", "utf-16be"}[e] }
+func (e Encoding) String() string { return cmp.Or(e.name, "utf-8") }
 
 // Detect tells the encoding from the first bytes of a file: by its byte order
 // mark, or else by the zeros that fill every other byte of Latin UTF-16.
@@ -91,17 +97,10 @@ func (e Encoding) lineLength(p []byte) int {
 	}
 }
 
-func (e Encoding) codeUnit(p []byte) rune {
-	if e == UTF16BE {
-		return rune(binary.BigEndian.Uint16(p))
-	}
-	return rune(binary.LittleEndian.Uint16(p))
-}
-
 // whole returns p without a last character that is only partly there.
 func (e Encoding) whole(p []byte) []byte {
 	if e != UTF8 {
-		if unit := e.codeUnit(p[len(p)-2:]); unit >= 0xd800 && unit < 0xdc00 {
+		if high := p[len(p)-1-bytes.IndexByte(e.newline(), '\n')]; high&0xfc == 0xd8 { // The first half of a surrogate pair.
 			return p[:len(p)-2]
 		}
 		return p
@@ -118,18 +117,6 @@ func (e Encoding) toUTF8(p []byte) []byte {
 	if e == UTF8 {
 		return p
 	}
-	out := make([]byte, 0, len(p)/2+utf8.UTFMax)
-	for ; len(p) >= 2; p = p[2:] {
-		r := e.codeUnit(p)
-		if utf16.IsSurrogate(r) && len(p) >= 4 {
-			if pair := utf16.DecodeRune(r, e.codeUnit(p[2:])); pair != utf8.RuneError {
-				r, p = pair, p[2:]
-			}
-		}
-		out = utf8.AppendRune(out, r)
-	}
-	if len(p) > 0 {
-		out = utf8.AppendRune(out, utf8.RuneError)
-	}
+	out, _ := e.charset.NewDecoder().Bytes(p) // It replaces what it cannot decode.
 	return out
 }

@@ -69,7 +69,7 @@ func TestScanAndBackAgreeWithSplitting(t *testing.T) {
 	// Side by side, the bytes of U+0A0A and U+0100 spell a UTF-16 newline at an odd offset.
 	pieces := []string{"a", "é", "😀", "\u0a0a\u0100\u0a0a", "\n", "\n", "\r\n", strings.Repeat("x", 9000)}
 	for round := range 90 {
-		enc := Encoding(round % 3)
+		enc := []Encoding{UTF8, UTF16LE, UTF16BE}[round%3]
 		var content strings.Builder
 		for range random.IntN(60) {
 			content.WriteString(pieces[random.IntN(len(pieces))])
@@ -169,7 +169,7 @@ func TestMatcherAgreesWithRegexp(t *testing.T) {
 			for range random.IntN(5) {
 				line += pieces[random.IntN(len(pieces))]
 			}
-			enc := Encoding(round % 2)
+			enc := []Encoding{UTF8, UTF16LE}[round%2]
 			raw := encode(enc, line+"\r\n")
 			decoded := enc.Decode(raw)
 			require.True(t, utf8.Valid(decoded))

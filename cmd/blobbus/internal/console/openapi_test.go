@@ -213,7 +213,7 @@ func TestOpenAPILeavesNoRouteOut(t *testing.T) {
 // A ServeMux cannot list its patterns, so logship's are read from its source.
 func TestOpenAPILeavesNoLogRouteOut(t *testing.T) {
 	doc := loadContract(t).doc
-	source, err := os.ReadFile("../../../../logship/http.go")
+	source, err := os.ReadFile("../../../../logship/internal/web/handler.go")
 	require.NoError(t, err)
 	var served, described []string
 	for _, match := range regexp.MustCompile(`"(/[a-z][^" ]*)"`).FindAllStringSubmatch(string(source), -1) {

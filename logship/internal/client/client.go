@@ -1,0 +1,129 @@
+// Package client finds workers and asks their agents, or reads the last words of
+// those that have gone.
+package client
+
+import (
+	"cmp"
+	"context"
+	"time"
+
+	"github.com/blobbus/blobbus/bus"
+	"github.com/blobbus/blobbus/logship/internal/files"
+	"github.com/blobbus/blobbus/logship/internal/wire"
+	"github.com/blobbus/blobbus/objectstore"
+)
+
+// A Client is safe to share. Package logship documents its methods.
+type Client struct {
+	blobs   *objectstore.Client
+	bus     *bus.Bus
+	Timeout time.Duration // how long a worker may say nothing
+}
+
+// New does not use the network.
+func New(blobs *objectstore.Client) *Client {
+	return &Client{blobs: blobs, bus: blobs.Bus(), Timeout: 5 * time.Second}
+}
+
+// A Request is a query, and what only the client needs to know of it.
+type Request struct {
+	wire.Query
+	Cursor string
+	// Started, if set, is called when a follow of all workers is under way. With
+	// no workers, no batch would show that.
+	Started func()
+}
+
+// Subject returns where a worker hears requests.
+func (c *Client) Subject(worker string) string { return wire.AskSubject(c.bus, worker) }
+
+// Files lists a worker's files.
+func (c *Client) Files(ctx context.Context, worker string) (list []wire.File, err error) {
+	err = c.query(ctx, worker, &wire.Query{Op: wire.OpList}, func(r wire.Result) bool {
+		list = r.Files
+		return false
+	})
+	return list, err
+}
+
+// Page returns one batch of lines.
+func (c *Client) Page(ctx context.Context, worker string, req Request) (page wire.Batch, err error) {
+	req.Op = wire.OpPage
+	err = c.query(ctx, worker, &req.Query, func(r wire.Result) bool {
+		page = batchOf(r, worker)
+		if r.Position != nil {
+			page.Cursor = wire.Cursor{wire.CursorKey(worker): *r.Position}.String()
+		}
+		return false
+	})
+	return page, err
+}
+
+// Yield takes a batch, or the failure of the worker that the batch names.
+type Yield func(wire.Batch, error) (more bool)
+
+// Lines yields the lines that a file has now.
+func (c *Client) Lines(ctx context.Context, worker string, req Request, yield Yield) error {
+	req.Op = wire.OpScan
+	return c.query(ctx, worker, &req.Query, func(r wire.Result) bool { return yield(batchOf(r, worker), nil) })
+}
+
+func batchOf(r wire.Result, worker string) (b wire.Batch) {
+	if r.Batch != nil {
+		b = *r.Batch
+	}
+	b.Worker = worker
+	return b
+}
+
+// query passes each result on until each returns false, which is no error. The
+// results come from the worker or, if it has gone, from its last words.
+func (c *Client) query(ctx context.Context, worker string, q *wire.Query, each func(wire.Result) (more bool)) error {
+	talk, words, err := c.reach(ctx, worker, q)
+	if err != nil {
+		return err
+	}
+	if words != nil {
+		return queryWords(ctx, words, q, each)
+	}
+	defer talk.close()
+	return talk.each(each)
+}
+
+// reach starts a conversation with a worker, or else fetches its last words.
+func (c *Client) reach(ctx context.Context, worker string, q *wire.Query) (*conversation, *files.LastWords, error) {
+	if err := cmp.Or(q.Check(), wire.CheckAddress(worker)); err != nil {
+		return nil, nil, err
+	}
+	talk, err := c.converse(ctx, worker, q)
+	if !unanswered(err) {
+		return talk, nil, err
+	}
+	words, err := c.standIn(ctx, worker, err)
+	return nil, words, err
+}
+
+func queryWords(ctx context.Context, w *files.LastWords, q *wire.Query, each func(wire.Result) bool) error {
+	out := &directSink{ctx: ctx, each: each}
+	if err := files.Read(ctx, w, q, out); !out.stopped {
+		return err
+	}
+	return nil
+}
+
+// directSink hands results straight to a viewer in this process.
+type directSink struct {
+	ctx     context.Context
+	each    func(wire.Result) bool
+	stopped bool
+}
+
+func (d *directSink) Emit(r wire.Result) error {
+	d.stopped = !d.each(r)
+	if d.stopped {
+		return context.Canceled
+	}
+	return d.ctx.Err()
+}
+
+func (d *directSink) Pause(wait time.Duration) error { return wire.Sleep(d.ctx, wait) }

@@ -1,0 +1,165 @@
+package files
+
+import (
+	"context"
+	"math/rand/v2"
+	"os"
+	"testing"
+	"time"
+
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+
+	"github.com/blobbus/blobbus/logship/internal/logtest"
+	"github.com/blobbus/blobbus/logship/internal/wire"
+)
+
+// A scriptedViewer follows a folder with no NATS and no waiting: it does the
+// next thing in a script wherever the feed would pause.
+type scriptedViewer struct {
+	script  []func()
+	idle    int
+	lines   []string
+	notices []wire.Notice
+	at      *wire.Position
+	leave   bool
+}
+
+func (v *scriptedViewer) Emit(r wire.Result) error {
+	for _, line := range r.Batch.Lines {
+		v.lines = append(v.lines, line.Text)
+	}
+	if r.Batch.Notice != "" {
+		v.notices = append(v.notices, r.Batch.Notice)
+	}
+	v.at = r.Position
+	return nil
+}
+
+func (v *scriptedViewer) Pause(d time.Duration) error {
+	if len(v.script) > 0 {
+		v.script[0]()
+		v.script = v.script[1:]
+	} else if d == followPoll {
+		v.idle++
+	}
+	if v.leave || v.idle > 1 {
+		return context.Canceled
+	}
+	return nil
+}
+
+func (v *scriptedViewer) run(t *testing.T, dir string) {
+	logs, err := NewFolders(Config{Dirs: []string{dir}})
+	require.NoError(t, err)
+	for v.leave = true; v.leave; {
+		v.leave = false
+		require.ErrorIs(t, follow(t.Context(), logs, &wire.Query{Op: wire.OpFollow, File: "app.log", Resume: v.at}, v), context.Canceled)
+	}
+}
+
+func TestFollowSurvivesAnyOrderOfRotationsAndResumes(t *testing.T) {
+	t.Parallel()
+	for seed := range uint64(30) {
+		random, dir := rand.New(rand.NewPCG(seed, 3)), t.TempDir()
+		log, viewer := logtest.NewRotator(t, dir), &scriptedViewer{}
+		log.Write(3)
+		log.Rename()
+		log.Reopen()
+		log.Write(2)
+		old := len(log.Written)
+		settle := []func(){func() {}, log.StopClock}[seed%2]
+		settle()
+
+		write := func() { log.Write(1 + random.IntN(40)) }
+		var events []func()
+		for range 8 {
+			events = append(events, write)
+			events = append(events, [][]func(){
+				{log.Rename, log.Reopen},
+				{log.Rename, write, log.Reopen},
+				{log.Rename, log.Reopen, log.Compress},
+				{log.Copy, log.Truncate},
+				{log.Copy, log.Truncate, log.Compress},
+				{func() { viewer.leave = true }},
+			}[random.IntN(6)]...)
+		}
+		// The feed looks after every event, or only now and then.
+		for burst := 1 + random.IntN(12); len(events) > 0; {
+			some := events[:min(random.IntN(burst+1), len(events))]
+			events = events[len(some):]
+			viewer.script = append(viewer.script, func() {
+				for _, event := range some {
+					event()
+					settle()
+				}
+			})
+		}
+		viewer.run(t, dir)
+		require.Equal(t, log.Written[old:], viewer.lines, "seed %d", seed)
+		require.NotContains(t, viewer.notices, wire.Gap, "seed %d", seed)
+		require.NotContains(t, viewer.notices, wire.Truncated, "seed %d", seed)
+	}
+}
+
+func TestFollowFindsTheCopyOfAFileThatItHadJustMovedTo(t *testing.T) {
+	for name, then := range map[string]func(*logtest.Rotator){
+		"the viewer resumes":  func(*logtest.Rotator) {},
+		"the file is renamed": func(log *logtest.Rotator) { log.Write(1); log.Rename(); log.Reopen(); log.Write(1) },
+	} {
+		dir := t.TempDir()
+		log, viewer := logtest.NewRotator(t, dir), &scriptedViewer{}
+		viewer.script = []func(){
+			func() { log.Write(1); log.StopClock() },
+			func() { log.Rename(); log.Reopen(); log.Write(1); log.StopClock() },
+			func() { log.Copy(); log.Truncate(); then(log); log.StopClock() },
+			func() { viewer.leave = true; log.Write(1) },
+		}
+		viewer.run(t, dir)
+		assert.Equal(t, log.Written, viewer.lines, name)
+	}
+}
+
+func TestFollowNoticesTruncationEvenIfTheFileHasGrownBack(t *testing.T) {
+	dir := t.TempDir()
+	log := logtest.NewRotator(t, dir)
+	viewer := &scriptedViewer{script: []func(){func() { log.Write(2) }, func() { log.Truncate(); log.Write(5) }}}
+	viewer.run(t, dir)
+	assert.Equal(t, log.Written, viewer.lines)
+	assert.Equal(t, []wire.Notice{wire.Truncated}, viewer.notices)
+}
+
+func TestFollowReportsAGapWhenItsFileWasDeletedMeanwhile(t *testing.T) {
+	dir := t.TempDir()
+	log, viewer := logtest.NewRotator(t, dir), &scriptedViewer{}
+	viewer.script = []func(){func() { log.Write(1) }, func() {
+		viewer.leave = true
+		log.Write(1)
+		require.NoError(t, os.Remove(log.Path(0)))
+		log.Reopen()
+		log.Write(1)
+	}}
+	viewer.run(t, dir)
+	assert.Equal(t, []string{log.Written[0], log.Written[2]}, viewer.lines)
+	assert.Equal(t, []wire.Notice{wire.Gap}, viewer.notices)
+}
+
+func TestFollowHoldsALineUntilItEndsOrItsFileDoes(t *testing.T) {
+	dir := t.TempDir()
+	log := logtest.NewRotator(t, dir)
+	write := func(s string) func() { return func() { _, _ = log.File.WriteString(s) } }
+	viewer := &scriptedViewer{script: []func(){write("one\ntw"), write("o\nthr"), write("ee"), log.Rename, log.Reopen, write("four\nfi")}}
+	viewer.run(t, dir)
+	assert.Equal(t, []string{"one", "two", "three", "four"}, viewer.lines)
+	assert.Equal(t, []wire.Notice{wire.Rotated}, viewer.notices)
+}
+
+func TestRotationsAreKnownByName(t *testing.T) {
+	for _, name := range []string{"app.log.1", "app.log.2.gz", "app.log.gz", "app.log-20260102", "app.log.2026-01-02", "app.log.old",
+		"app.1.log", "app-2026-01-02T03-04-05.000.log", "app-3.log.gz", "app_20260102.log"} {
+		assert.True(t, isRotationOf("app.log", name), name)
+	}
+	for _, name := range []string{"app.log", "app-1.log", "app2.log", "app.out", "app.log.lck", "app-errors.log", "other.log.1"} {
+		assert.False(t, isRotationOf("app.log", name), name)
+	}
+}

@@ -1,0 +1,78 @@
+package wire
+
+import (
+	"encoding/base64"
+	"encoding/binary"
+	"hash/crc32"
+	"maps"
+	"slices"
+	"strings"
+
+	"github.com/blobbus/blobbus/bus"
+)
+
+// A Position is a place between two lines. It names the file by its content,
+// so that it can be found again after a rename, a copy or gzip, and by an agent
+// that has restarted.
+type Position struct {
+	File   uint32 `msgpack:"file"` // the checksum of the name that is followed
+	Offset int64  `msgpack:"offset"`
+	Mark   uint32 `msgpack:"mark"` // the checksum of the bytes just before Offset
+	Time   int64  `msgpack:"time"` // the file's modification time, in Unix milliseconds
+}
+
+// A Cursor is a position on each followed worker, by the checksum of its name.
+type Cursor map[uint32]Position
+
+const cursorVersion = "1"
+
+var ErrBadCursor = Invalidf("the cursor is not valid: pass one that a page or a follow of this worker returned")
+
+func Checksum(name string) uint32 { return crc32.ChecksumIEEE([]byte(name)) }
+
+func CursorKey(address string) uint32 { return Checksum(NameOf(address)) }
+
+// String is short, because it travels in a header and grows with the workers.
+func (c Cursor) String() string {
+	var data []byte
+	for _, worker := range slices.Sorted(maps.Keys(c)) {
+		p := c[worker]
+		for _, sum := range []uint32{worker, p.File, p.Mark} {
+			data = binary.BigEndian.AppendUint32(data, sum)
+		}
+		data = binary.AppendVarint(binary.AppendVarint(data, p.Offset), p.Time)
+	}
+	return cursorVersion + "." + base64.RawURLEncoding.EncodeToString(data)
+}
+
+func ParseCursor(s string) (Cursor, error) {
+	c := Cursor{}
+	if s == "" {
+		return c, nil
+	}
+	version, encoded, ok := strings.Cut(s, ".")
+	if ok && version != cursorVersion && version != "" && strings.Trim(version, "0123456789") == "" {
+		return nil, Errorf(bus.ErrVersion, "the cursor has version %.8s and this Blobbus knows version %s: upgrade it", version, cursorVersion)
+	}
+	data, err := base64.RawURLEncoding.DecodeString(encoded)
+	if version != cursorVersion || err != nil || len(data) == 0 {
+		return nil, ErrBadCursor
+	}
+	for len(data) > 0 {
+		if len(data) < 12 {
+			return nil, ErrBadCursor
+		}
+		worker := binary.BigEndian.Uint32(data)
+		p := Position{File: binary.BigEndian.Uint32(data[4:]), Mark: binary.BigEndian.Uint32(data[8:])}
+		data = data[12:]
+		for _, field := range []*int64{&p.Offset, &p.Time} {
+			value, n := binary.Varint(data)
+			if n <= 0 {
+				return nil, ErrBadCursor
+			}
+			*field, data = value, data[n:]
+		}
+		c[worker] = p
+	}
+	return c, nil
+}
