@@ -23,10 +23,10 @@ var ErrExposed = errors.New("anyone who reaches it could read and delete every b
 const routeUser = "blobbus"
 
 // secure adds authentication and TLS to opts. If clients must log in, it
-// returns a login of this process's own.
-func (cfg Config) secure(opts *server.Options) (nats.Option, error) {
+// also admits ownKey, the public key of this process's own login.
+func (cfg Config) secure(opts *server.Options, ownKey string) error {
 	if err := cfg.addTLS(opts); err != nil {
-		return nil, err
+		return err
 	}
 	if cfg.ClusterToken != "" {
 		opts.Cluster.Username, opts.Cluster.Password = routeUser, cfg.ClusterToken
@@ -36,10 +36,10 @@ func (cfg Config) secure(opts *server.Options) (nats.Option, error) {
 	}
 
 	if (cfg.User == "") != (cfg.Password == "") {
-		return nil, errors.New("a user and a password go together")
+		return errors.New("a user and a password go together")
 	}
-	if cfg.User == "" && cfg.Token == "" && len(cfg.NKeys) == 0 {
-		return nil, nil
+	if !cfg.requiresLogin() {
+		return nil
 	}
 	if cfg.User != "" {
 		opts.Users = append(opts.Users, &server.User{Username: cfg.User, Password: cfg.Password})
@@ -47,23 +47,27 @@ func (cfg Config) secure(opts *server.Options) (nats.Option, error) {
 	opts.Authorization = cmp.Or(cfg.Token, opts.Authorization)
 	for i, key := range cfg.NKeys {
 		if key = strings.TrimSpace(key); !nkeys.IsValidPublicUserKey(key) { // Not quoted: it may be a seed.
-			return nil, fmt.Errorf("nkey number %d is not a user's public key, which starts with U", i+1)
+			return fmt.Errorf("nkey number %d is not a user's public key, which starts with U", i+1)
 		}
 		opts.Nkeys = append(opts.Nkeys, &server.NkeyUser{Nkey: key})
 	}
+	opts.Nkeys = append(opts.Nkeys, &server.NkeyUser{Nkey: ownKey})
+	return nil
+}
 
-	// A key that never leaves memory works where the configured secrets cannot
-	// be replayed: with public keys alone, or a hashed password.
-	own, err := nkeys.CreateUser()
+func (cfg Config) requiresLogin() bool {
+	return cfg.User != "" || cfg.Token != "" || len(cfg.NKeys) > 0
+}
+
+// newLogin makes a key that never leaves memory. It works where the configured
+// secrets cannot be replayed: with public keys alone, or a hashed password.
+func newLogin() (login nats.Option, publicKey string, err error) {
+	key, err := nkeys.CreateUser()
 	if err != nil {
-		return nil, err
+		return nil, "", err
 	}
-	public, err := own.PublicKey()
-	if err != nil {
-		return nil, err
-	}
-	opts.Nkeys = append(opts.Nkeys, &server.NkeyUser{Nkey: public})
-	return nats.Nkey(public, own.Sign), nil
+	publicKey, err = key.PublicKey()
+	return nats.Nkey(publicKey, key.Sign), publicKey, err
 }
 
 func (cfg Config) addTLS(opts *server.Options) (err error) {

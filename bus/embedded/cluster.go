@@ -56,7 +56,10 @@ func (c *Cluster) start(cfg Config, n int) (err error) {
 		}
 		c.configs, c.nodes = append(c.configs, node), append(c.nodes, s)
 	}
-	leadsAll := func(s *Server) bool { return s.ns.JetStreamIsLeader() && len(s.ns.JetStreamClusterPeers()) == n }
+	leadsAll := func(s *Server) bool {
+		ns := s.ns.Load()
+		return ns.JetStreamIsLeader() && len(ns.JetStreamClusterPeers()) == n
+	}
 	for deadline := time.Now().Add(formTimeout); !slices.ContainsFunc(c.nodes, leadsAll); time.Sleep(20 * time.Millisecond) {
 		if time.Now().After(deadline) {
 			return fmt.Errorf("the cluster has no leader after %s", formTimeout)

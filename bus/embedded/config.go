@@ -42,6 +42,12 @@ type Config struct {
 	// pages and faults them in again. [RecommendedHeapFloor] stops that.
 	HeapFloor int
 
+	// DiskReserve is how many bytes of the disk to set aside, in a file in Dir,
+	// so that reads and deletions still work when the disk fills up. With a
+	// reserve, the server also restarts itself after a write has failed for lack
+	// of space. 16 MiB is enough. See [Server.CheckSpace].
+	DiskReserve int64
+
 	// If any of these is set, a client must pass one of them.
 	User, Password string
 	Token          string
@@ -64,7 +70,7 @@ type Config struct {
 	Logger     *slog.Logger // nil for silence
 }
 
-func (cfg Config) options() (opts *server.Options, err error) {
+func (cfg Config) options(ownKey string) (opts *server.Options, err error) {
 	opts = &server.Options{}
 	if cfg.ConfigFile != "" {
 		if opts, err = server.ProcessConfigFile(cfg.ConfigFile); err != nil {
@@ -94,7 +100,13 @@ func (cfg Config) options() (opts *server.Options, err error) {
 		}
 	}
 	opts.Host = cmp.Or(opts.Host, "127.0.0.1")
-	return opts, cfg.join(opts)
+	if err := cfg.join(opts); err != nil {
+		return nil, err
+	}
+	if err := cfg.secure(opts, ownKey); err != nil {
+		return nil, err
+	}
+	return opts, cfg.checkExposure(opts)
 }
 
 func (cfg Config) join(opts *server.Options) (err error) {

@@ -3,10 +3,17 @@
 package embedded
 
 import (
+	"cmp"
+	"context"
 	"errors"
 	"fmt"
+	"log/slog"
+	"net"
 	"os"
+	"strconv"
 	"strings"
+	"sync"
+	"sync/atomic"
 	"time"
 
 	"github.com/gofrs/flock"
@@ -21,37 +28,42 @@ const (
 
 // A Server is a running nats-server.
 type Server struct {
-	ns      *server.Server
+	ns      atomic.Pointer[server.Server] // replaced by a restart
+	log     *slog.Logger
 	url     string
 	tls     bool
 	login   nats.Option  // for Connect, if Config asks for authentication
 	lock    *flock.Flock // on the data folder
 	tempDir string
 	floor   []byte // never touched, so never resident
+
+	guard     *diskGuard // nil without a reserve
+	stopGuard context.CancelFunc
+	guarding  sync.WaitGroup
 }
 
 // Start returns once the server accepts clients. In a cluster, JetStream
 // answers only when most nodes are up.
 func Start(cfg Config) (*Server, error) {
-	s := &Server{}
+	s := &Server{log: cmp.Or(cfg.Logger, slog.New(slog.DiscardHandler)).With("part", "nats"), stopGuard: func() {}}
 	if err := s.start(cfg); err != nil {
 		return nil, errors.Join(err, s.Close())
 	}
 	return s, nil
 }
 
-func (s *Server) start(cfg Config) error {
-	opts, err := cfg.options()
+func (s *Server) start(cfg Config) (err error) {
+	var ownKey string
+	if cfg.requiresLogin() {
+		if s.login, ownKey, err = newLogin(); err != nil {
+			return err
+		}
+	}
+	opts, err := cfg.options(ownKey)
 	if err != nil {
 		return err
 	}
 	s.floor = make([]byte, max(0, cfg.HeapFloor))
-	if s.login, err = cfg.secure(opts); err != nil {
-		return err
-	}
-	if err := cfg.checkExposure(opts); err != nil {
-		return err
-	}
 	if opts.StoreDir == "" {
 		if s.tempDir, err = os.MkdirTemp("", "blobbus-nats-"); err != nil {
 			return err
@@ -65,34 +77,73 @@ func (s *Server) start(cfg Config) error {
 	if err != nil {
 		return err
 	}
-	if err := s.run(opts, newLogger(cfg.Logger)); err != nil {
+	if cfg.DiskReserve > 0 {
+		s.guard = &diskGuard{dir: opts.StoreDir, reserve: cfg.DiskReserve, log: s.log}
+		s.guard.adjustReserve()
+	}
+	if err := s.run(opts); err != nil {
 		return fmt.Errorf("the embedded nats-server did not start: %w", err)
+	}
+	ns := s.ns.Load()
+	s.url, s.tls = ns.ClientURL(), opts.TLSConfig != nil
+	if s.guard != nil {
+		// A restart keeps what this start chose, and otherwise needs options of
+		// its own, because nats-server changes those that it is given.
+		cfg.Dir, cfg.Name = opts.StoreDir, opts.ServerName
+		cfg.Listen = net.JoinHostPort(opts.Host, strconv.Itoa(ns.Addr().(*net.TCPAddr).Port))
+		restart := func() error {
+			opts, err := cfg.options(ownKey)
+			if err != nil {
+				return err
+			}
+			return s.run(opts)
+		}
+		var ctx context.Context
+		ctx, s.stopGuard = context.WithCancel(context.Background())
+		s.guarding.Go(func() { s.guard.run(ctx, restart) })
 	}
 	// Only now, so that a start with mistaken settings commits to nothing.
 	return self.save(opts.StoreDir)
 }
 
-func (s *Server) run(opts *server.Options, log *logger) (err error) {
-	if s.ns, err = server.NewServer(opts); err != nil {
+// run starts nats-server, after stopping the one that runs.
+func (s *Server) run(opts *server.Options) error {
+	s.shutDown()
+	if s.guard != nil {
+		s.guard.writeFailed.Store(false)
+	}
+	ns, err := server.NewServer(opts)
+	if err != nil {
 		return err
 	}
-	s.ns.SetLogger(log, false, false)
-	s.ns.Start()
-	for deadline := time.Now().Add(startTimeout); ; {
+	s.ns.Store(ns)
+	log := &logger{log: s.log, fatal: make(chan error, 1), guard: s.guard}
+	ns.SetLogger(log, false, false)
+	ns.Start()
+	for deadline := time.Now().Add(startTimeout); time.Now().Before(deadline); {
 		select {
 		case err := <-log.fatal:
 			return err
 		default:
 		}
-		if s.ns.ReadyForConnections(50 * time.Millisecond) {
-			s.url, s.tls = s.ns.ClientURL(), opts.TLSConfig != nil
+		if ns.ReadyForConnections(50 * time.Millisecond) {
 			return nil
 		}
-		if time.Now().After(deadline) {
-			return fmt.Errorf("not ready after %s", startTimeout)
-		}
+	}
+	return fmt.Errorf("not ready after %s", startTimeout)
+}
+
+func (s *Server) shutDown() {
+	if ns := s.ns.Load(); ns != nil {
+		ns.Shutdown()
+		ns.WaitForShutdown()
 	}
 }
+
+// A pipe dials whichever nats-server is running, without the network.
+type pipe struct{ *Server }
+
+func (p pipe) InProcessConn() (net.Conn, error) { return p.ns.Load().InProcessConn() }
 
 // URL returns the address that clients connect to. It holds no secret.
 func (s *Server) URL() string { return s.url }
@@ -110,7 +161,7 @@ func (s *Server) Connect(opts ...nats.Option) (*nats.Conn, error) {
 		if s.tls && !o.Secure {
 			// The certificate need not name the address it listens on, and a
 			// pipe inside the process has nothing to protect.
-			o.InProcessServer = s.ns
+			o.InProcessServer = pipe{s}
 		}
 		return nil
 	})
@@ -119,10 +170,9 @@ func (s *Server) Connect(opts ...nats.Option) (*nats.Conn, error) {
 
 // Close stops the server and waits for it. It may be called again.
 func (s *Server) Close() (err error) {
-	if s.ns != nil {
-		s.ns.Shutdown()
-		s.ns.WaitForShutdown()
-	}
+	s.stopGuard()
+	s.guarding.Wait()
+	s.shutDown()
 	if s.lock != nil {
 		err = s.lock.Close()
 	}
