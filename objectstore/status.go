@@ -22,6 +22,8 @@ import (
 //	Buckets         []BucketStatus
 //	Jobs            []JobStatus // by name; of more than 1,000, the largest open ones
 //	Retention       time.Duration
+//	Warnings        []string // one for each thing that is wrong, such as a full disk or a dead node
+//	Stale           bool     // the ledger does not answer, so the counts may be out of date
 type Status = wire.Status
 
 // TierStatus has a Tier, the Bytes that it stores on disk, not counting
@@ -32,8 +34,10 @@ type TierStatus = wire.TierStatus
 //
 //	Name            string
 //	Tier            Tier
-//	Node            string // its leader
-//	Replicas        int
+//	Node            string // its leader, or the node that a local bucket was last seen on
+//	Replicas        int    // how many it should have
+//	CurrentReplicas int    // how many are up and not behind
+//	SizeUnknown     bool   // it does not answer, so Bytes and Messages mean nothing
 //	Memory          bool
 //	Bytes, MaxBytes int64
 //	Messages        uint64

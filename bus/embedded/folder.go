@@ -60,7 +60,7 @@ func identify(opts *server.Options) (identity, error) {
 	case saved.Version == 0 || saved == self:
 		return self, nil
 	case saved.Node == "":
-		return self, fmt.Errorf("%s holds a single server's data, which a cluster would discard: give the node an empty folder", dir)
+		return self, fmt.Errorf("%s holds a single server's data, which a cluster would discard: give the node an empty folder, and copy the data with \"blobbus migrate\"", dir)
 	case self.Node == "":
 		return self, fmt.Errorf("%s holds the data of cluster node %q: start it with its cluster settings, or choose another folder", dir, saved.Node)
 	}

@@ -19,6 +19,8 @@ type Status struct {
 	Buckets         []BucketStatus `msgpack:"buckets" json:"buckets"`
 	Jobs            []JobStatus    `msgpack:"jobs" json:"jobs"`
 	Retention       time.Duration  `msgpack:"retention" json:"retention_ns"`
+	Warnings        []string       `msgpack:"warnings,omitempty" json:"warnings,omitempty"`
+	Stale           bool           `msgpack:"stale,omitempty" json:"stale,omitempty"`
 }
 
 // TierStatus is the usage of one tier.
@@ -39,6 +41,9 @@ type BucketStatus struct {
 	MaxBytes int64  `msgpack:"max_bytes" json:"max_bytes"`
 	Messages uint64 `msgpack:"messages" json:"messages"`
 	Error    string `msgpack:"error,omitempty" json:"error,omitempty"`
+
+	CurrentReplicas int  `msgpack:"current_replicas" json:"current_replicas"`
+	SizeUnknown     bool `msgpack:"size_unknown,omitempty" json:"size_unknown,omitempty"`
 }
 
 // JobStatus is the usage of one job.

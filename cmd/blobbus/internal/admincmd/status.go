@@ -17,7 +17,7 @@ import (
 
 // Commands returns the commands of this group.
 func Commands(a *cli.App) []*cobra.Command {
-	return []*cobra.Command{statusCommand(a), scrubCommand(a), benchCommand(a), permissionsCommand(a)}
+	return []*cobra.Command{statusCommand(a), scrubCommand(a), migrateCommand(a), benchCommand(a), permissionsCommand(a)}
 }
 
 func statusCommand(a *cli.App) *cobra.Command {
@@ -69,6 +69,9 @@ func addSummary(t *terminal.Table, status objectstore.Status) {
 	for _, key := range status.Lost {
 		t.Row("Lost blob:", key)
 	}
+	for _, warning := range status.Warnings {
+		t.Row("Warning:", warning)
+	}
 }
 
 func addBuckets(t *terminal.Table, buckets []objectstore.BucketStatus) {
@@ -79,7 +82,15 @@ func addBuckets(t *terminal.Table, buckets []objectstore.BucketStatus) {
 		if b.Memory {
 			storage = "memory"
 		}
-		t.Row(b.Name, b.Tier, storage, b.Node, b.Replicas, formatUsage(b.Bytes, b.MaxBytes), cmp.Or(b.Error, "ok"))
+		replicas, used := fmt.Sprint(b.Replicas), formatUsage(b.Bytes, b.MaxBytes)
+		// A BlobServer of the first release counts no current replicas.
+		if b.SizeUnknown || b.CurrentReplicas > 0 && b.CurrentReplicas < b.Replicas {
+			replicas = fmt.Sprintf("%d of %d", b.CurrentReplicas, b.Replicas)
+		}
+		if b.SizeUnknown {
+			used = "unknown" + formatLimit(b.MaxBytes)
+		}
+		t.Row(b.Name, b.Tier, storage, b.Node, replicas, used, cmp.Or(b.Error, "ok"))
 	}
 }
 
@@ -98,9 +109,11 @@ func addJobs(t *terminal.Table, jobs []objectstore.JobStatus) {
 	}
 }
 
-func formatUsage(used, limit int64) string {
+func formatUsage(used, limit int64) string { return terminal.FormatSize(used) + formatLimit(limit) }
+
+func formatLimit(limit int64) string {
 	if limit <= 0 {
-		return terminal.FormatSize(used)
+		return ""
 	}
-	return terminal.FormatSize(used) + " of " + terminal.FormatSize(limit)
+	return " of " + terminal.FormatSize(limit)
 }

@@ -540,6 +540,8 @@ components:
         buckets: {type: array, nullable: true, items: {$ref: "#/components/schemas/BucketStatus"}}
         jobs: {type: array, nullable: true, items: {$ref: "#/components/schemas/JobStatus"}}
         retention_ns: {type: integer, format: int64}
+        warnings: {type: array, items: {type: string}, description: One for each thing that is wrong.}
+        stale: {type: boolean, description: "The ledger does not answer, so the counts may be out of date."}
     TierStatus:
       type: object
       additionalProperties: false
@@ -555,6 +557,8 @@ components:
         tier: {$ref: "#/components/schemas/Tier"}
         node: {type: string}
         replicas: {type: integer}
+        current_replicas: {type: integer, description: How many are up and not behind.}
+        size_unknown: {type: boolean, description: "The bucket does not answer, so bytes and messages mean nothing."}
         memory: {type: boolean}
         bytes: {$ref: "#/components/schemas/Size"}
         max_bytes: {type: integer, format: int64, description: None unless positive.}

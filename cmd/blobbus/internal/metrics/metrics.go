@@ -111,7 +111,7 @@ func (in installation) Collect(out chan<- prometheus.Metric) {
 		samples(out).caches(nodes)
 	})
 	status, err := in.blobs.Status(ctx)
-	samples(out).add("up", "Whether the store answered this scrape.", oneIf(err == nil))
+	samples(out).add("up", "Whether the store and its ledger answered this scrape.", oneIf(err == nil && !status.Stale))
 	if err == nil {
 		samples(out).store(status)
 	}
@@ -134,6 +134,7 @@ func (s samples) add(name, help string, value int64, labels ...string) {
 }
 
 func (s samples) store(status objectstore.Status) {
+	s.add("warnings", "Things that are wrong; the status names them.", int64(len(status.Warnings)))
 	s.add("blobs", "Blobs in the ledger.", int64(status.Blobs))
 	s.add("blob_bytes", "Their total size.", status.Bytes)
 	s.add("holds", "Holds on all blobs.", int64(status.Holds))
@@ -153,8 +154,28 @@ func (s samples) store(status objectstore.Status) {
 		}
 	}
 	for _, b := range status.Buckets {
-		s.add("bucket_up", "Whether a bucket answers.", oneIf(b.Error == ""), "bucket", b.Name, "tier", string(b.Tier))
-		s.add("bucket_bytes", "Bytes stored in a bucket.", b.Bytes, "bucket", b.Name, "tier", string(b.Tier))
+		s.bucket(b)
+	}
+}
+
+// bucket leaves out what is not known, since a zero would be taken for a fact.
+func (s samples) bucket(b objectstore.BucketStatus) {
+	labels := []string{"bucket", b.Name, "tier", string(b.Tier)}
+	s.add("bucket_up", "Whether a bucket answers and all its replicas are current.", oneIf(b.Error == ""), labels...)
+	if !b.SizeUnknown {
+		s.add("bucket_bytes", "Bytes stored in a bucket, if it answers.", b.Bytes, labels...)
+	}
+	if b.MaxBytes > 0 {
+		s.add("bucket_limit_bytes", "A bucket's size limit, if it has one.", b.MaxBytes, labels...)
+	}
+	if b.Replicas > 0 {
+		s.add("bucket_replicas", "Replicas that a bucket should have.", int64(b.Replicas), labels...)
+	}
+	if b.SizeUnknown || b.CurrentReplicas > 0 { // A BlobServer of the first release counts none.
+		s.add("bucket_replicas_current", "Replicas that are up and not behind.", int64(b.CurrentReplicas), labels...)
+	}
+	if b.Node != "" {
+		s.add("bucket_info", "Always 1; names a bucket's node or leader.", 1, append(labels, "node", b.Node)...)
 	}
 }
 

@@ -18,12 +18,16 @@ import (
 	"github.com/blobbus/blobbus/cmd/blobbus/internal/usage"
 )
 
+// diskReserve is enough for the ledger to go on working on a full disk.
+const diskReserve = 16 << 20
+
 // natsFlags choose between the user's NATS and an embedded one, and describe
 // the latter.
 type natsFlags struct {
 	own        *pflag.FlagSet // the flags that only an embedded server has
 	config     embedded.Config
 	maxPayload int64
+	only       bool // run no BlobServer
 
 	external bool          // set by resolve
 	login    []nats.Option // for a login that --nats-config defines
@@ -47,6 +51,7 @@ func (n *natsFlags) addFlags(all *pflag.FlagSet) {
 	flags.StringVar(&c.ClusterToken, "cluster-token", "", "a `secret` that all nodes share")
 	flags.StringVar(&c.ClusterCAFile, "cluster-ca", "", "require node certificates from the authority in this `file`")
 	flags.StringVar(&c.ConfigFile, "nats-config", "", "a nats-server.conf `file`, for accounts, permissions and leaf nodes")
+	flags.BoolVar(&n.only, "nats-only", false, `run no BlobServer, so that "blobbus migrate" can fill a new cluster`)
 	all.AddFlagSet(flags)
 	n.own = flags
 }
@@ -180,6 +185,7 @@ func (p *natsPart) start() (err error) {
 	if os.Getenv("GOGC") == "" && os.Getenv("GOMEMLIMIT") == "" { // Whoever sets these has decided already.
 		p.flags.config.HeapFloor = embedded.RecommendedHeapFloor
 	}
+	p.flags.config.DiskReserve = diskReserve
 	switch p.server, err = embedded.Start(p.flags.config); {
 	case errors.Is(err, embedded.ErrExposed):
 		return usage.Errorf("%w: set --token or another login for clients and --cluster-token for nodes, or --no-auth to go without", err)

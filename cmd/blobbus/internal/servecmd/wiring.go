@@ -28,7 +28,7 @@ func serveModule(ctx context.Context) fx.Option {
 	return fx.Module("serve",
 		fx.Supply(fx.Annotate(ctx, fx.As(new(context.Context)))),
 		fx.Provide(func(a *cli.App) *metrics.Metrics { return metrics.New(a.Version) }),
-		fx.Provide(newWebPart, newNATSPart, func() *readiness { return new(readiness) }),
+		fx.Provide(newWebPart, newNATSPart, func() *readiness { return &readiness{idle: errors.New("the BlobServer is starting or stopping")} }),
 		fx.Invoke(wireConsole, wireBlobServer),
 	)
 }
@@ -72,6 +72,11 @@ func wireConsole(lc fx.Lifecycle, a *cli.App, flags *httpserver.Flags, web *webP
 }
 
 func wireBlobServer(ctx context.Context, lc fx.Lifecycle, a *cli.App, config server.Config, web *webPart, nats *natsPart, m *metrics.Metrics, ready *readiness) {
+	if nats.flags.only {
+		ready.idle = errors.New("this node runs no BlobServer: restart it without --nats-only")
+		lc.Append(fx.StartHook(func() { a.Logger.Info("running NATS without a BlobServer", "nats", nats.url) }))
+		return
+	}
 	var blobServer *server.Server
 	lc.Append(fx.StartStopHook(
 		func() (err error) {
@@ -100,11 +105,12 @@ func wireBlobServer(ctx context.Context, lc fx.Lifecycle, a *cli.App, config ser
 // readiness answers /readyz.
 type readiness struct {
 	server atomic.Pointer[server.Server] // nil while starting and stopping
+	idle   error                         // the answer while it is nil
 }
 
 func (r *readiness) check(ctx context.Context) error {
 	if s := r.server.Load(); s != nil {
 		return s.Ready(ctx)
 	}
-	return errors.New("the BlobServer is starting or stopping")
+	return r.idle
 }
