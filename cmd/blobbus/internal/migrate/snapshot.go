@@ -3,9 +3,11 @@ package migrate
 import (
 	"context"
 	"encoding/json"
+	"errors"
 	"fmt"
 	"time"
 
+	"github.com/cenkalti/backoff/v5"
 	"github.com/nats-io/nats.go"
 	"github.com/nats-io/nats.go/jetstream"
 )
@@ -81,7 +83,14 @@ func askJSON(ctx context.Context, nc *nats.Conn, subject string, request any) (a
 func ask(ctx context.Context, nc *nats.Conn, subject string, data []byte) (a answer, err error) {
 	ctx, cancel := context.WithTimeout(ctx, stepLimit)
 	defer cancel()
-	reply, err := nc.RequestWithContext(ctx, subject, data)
+	// The node that restores may not have told the others of its subject yet.
+	reply, err := backoff.Retry(ctx, func() (*nats.Msg, error) {
+		reply, err := nc.RequestWithContext(ctx, subject, data)
+		if err != nil && !errors.Is(err, nats.ErrNoResponders) {
+			err = backoff.Permanent(err)
+		}
+		return reply, err
+	}, backoff.WithMaxTries(5))
 	if err != nil || len(reply.Data) == 0 {
 		return a, err
 	}
