@@ -38,7 +38,7 @@ func TestImportsFollowTheLayers(t *testing.T) {
 	// pattern that matches a package applies.
 	layers := []struct{ folder, may string }{
 		{`bus|bus/embedded|objectstore/internal/wire`, ``},
-		{`objectstore/blobtest`, `bus/embedded|objectstore(/.*)?`},
+		{`objectstore/blobtest|objectstore/internal/storetest`, `bus/embedded|objectstore(/.*)?`},
 		{`objectstore|objectstore/server|objectstore/internal/.*`, `objectstore/internal/.*`},
 		{`rpcoffload(/internal/.*)?`, `objectstore|rpcoffload/internal/.*`},
 		{`cachenode(/.*)?`, `objectstore|cachenode/(.*/)?internal/.*`},
@@ -48,7 +48,7 @@ func TestImportsFollowTheLayers(t *testing.T) {
 	matches := func(pattern, path string) bool { return regexp.MustCompile(`^(` + pattern + `)$`).MatchString(path) }
 	// Who may link each heavy library, directly or not.
 	heavy := map[string]string{
-		"github.com/nats-io/nats-server/": `bus/embedded|objectstore/blobtest`,
+		"github.com/nats-io/nats-server/": `bus/embedded|objectstore/blobtest|objectstore/internal/storetest`,
 		"github.com/cockroachdb/pebble":   `cachenode/(history|state|internal/database)(/.*)?`,
 		"go.uber.org/fx":                  ``,
 		"github.com/prometheus/":          `cachenode/(history|state|internal/database)(/.*)?`, // through Pebble

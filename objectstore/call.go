@@ -27,12 +27,23 @@ func call[Resp any](ctx context.Context, c *Client, op string, req any) (Resp, e
 	return callServer[Resp](ctx, c, op, "", req)
 }
 
+type pollable interface{ Waiting() wire.Wait }
+
 // poll makes a call that can take long, until it is no longer pending.
-func poll[Resp interface{ Waiting() wire.Wait }](ctx context.Context, c *Client, op string, req any) (Resp, error) {
+func poll[Resp pollable](ctx context.Context, c *Client, op string, req any) (Resp, error) {
+	return pollSteps(ctx, c, op, req, func(Resp) any { return req })
+}
+
+// pollSteps is poll for a call whose next request follows from its last answer.
+func pollSteps[Resp pollable](ctx context.Context, c *Client, op string, req any, next func(Resp) any) (Resp, error) {
 	for server := ""; ; {
 		resp, err := callServer[Resp](ctx, c, op, server, req)
-		if err != nil || !resp.Waiting().Pending {
+		if err != nil {
 			return resp, err
+		}
+		req = next(resp)
+		if !resp.Waiting().Pending {
+			return resp, nil
 		}
 		server = resp.Waiting().Server
 	}
@@ -73,7 +84,7 @@ func callServer[Resp any](ctx context.Context, c *Client, op, server string, req
 		}()
 	}
 
-	silence, pause := firstRepeat, 5*time.Millisecond
+	silence, pauses := firstRepeat, jsapi.Pauses(10*time.Millisecond, 500*time.Millisecond)
 	again := time.NewTimer(silence)
 	defer again.Stop()
 	var failure error
@@ -108,9 +119,9 @@ func callServer[Resp any](ctx context.Context, c *Client, op, server string, req
 				again.Reset(50 * time.Millisecond)
 			case errors.Is(a.err, wire.ErrBucketDown):
 				return resp, bus.Errorf(wire.ErrUnavailable, "%w", a.err)
-			case errors.Is(a.err, wire.ErrUnavailable), !answered && passing(a.err):
-				failure, pause = a.err, min(2*pause, 500*time.Millisecond)
-				again.Reset(pause)
+			case errors.Is(a.err, wire.ErrUnavailable), !answered && transient(a.err):
+				failure = a.err
+				again.Reset(pauses.NextBackOff())
 			default:
 				return resp, a.err
 			}
@@ -147,10 +158,10 @@ func (c *Client) favourite() string {
 	return ""
 }
 
-// passing reports whether the connection failed in a way that it may get over.
-func passing(err error) bool {
+// transient reports whether the connection failed in a way that it may get over.
+func transient(err error) bool {
 	_, kinded := errors.AsType[*bus.Error](err)
-	return !kinded && errors.Is(jsapi.Passing(err), wire.ErrUnavailable)
+	return !kinded && errors.Is(jsapi.Transient(err), wire.ErrUnavailable)
 }
 
 func (c *Client) giveUp(ctx context.Context, op string, failure error) error {

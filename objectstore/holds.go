@@ -8,7 +8,7 @@ import (
 	"github.com/blobbus/blobbus/objectstore/internal/wire"
 )
 
-// Hold claims a blob under a name, replacing any hold of that name. A blob is
+// Hold keeps a blob under a name, replacing any hold of that name. A blob is
 // never deleted while it has a hold, unless by force. A name is any text of up
 // to 256 bytes without control characters.
 func (c *Client) Hold(ctx context.Context, key Key, name string, opts ...HoldOption) (Info, error) {

@@ -56,11 +56,11 @@ func (c *Client) put(ctx context.Context, job string, src *source, opts []PutOpt
 	if err := p.configure(cmp.Or(job, DefaultJob), opts); err != nil {
 		return Info{}, err
 	}
-	familiar, err := p.begin(ctx)
+	similar, err := p.begin(ctx)
 	if err != nil {
 		return Info{}, err
 	}
-	if familiar {
+	if similar {
 		if info, err := p.join(ctx); !errors.Is(err, ErrNotFound) || !src.rewind() {
 			return info, err
 		}
@@ -94,13 +94,13 @@ func (p *put) configure(job string, opts []PutOption) error {
 
 // begin learns where to upload and reads the first chunk. An artifact is
 // announced, and may turn out to look like one that the job has.
-func (p *put) begin(ctx context.Context) (familiar bool, err error) {
+func (p *put) begin(ctx context.Context) (similar bool, err error) {
 	if p.kind != Artifact {
 		p.layout, err = p.Client.layout(ctx)
 	} else if p.src.size < 0 {
 		_, err = p.announce(ctx)
 	} else if err = p.src.buffer(wire.HeadSize); err == nil {
-		familiar, err = p.announce(ctx)
+		similar, err = p.announce(ctx)
 	}
 	if err != nil {
 		return false, err
@@ -116,13 +116,13 @@ func (p *put) begin(ctx context.Context) (familiar bool, err error) {
 	if p.kind == Artifact {
 		p.commit.Head = wire.Head(p.src.data)
 	}
-	return familiar, err
+	return similar, err
 }
 
-func (p *put) announce(ctx context.Context) (familiar bool, err error) {
+func (p *put) announce(ctx context.Context) (similar bool, err error) {
 	begun, err := call[wire.Begun](ctx, p.Client, wire.OpBegin, wire.Begin{Job: p.commit.Job, Size: p.src.size, Head: wire.Head(p.src.data)})
 	p.layout = begun.Layout
-	return begun.Familiar && p.src.repeatable(), err
+	return begun.HasSimilar && p.src.repeatable(), err
 }
 
 // join commits by digest alone, with no transfer.

@@ -66,7 +66,7 @@ func (r rival) record(c wire.Commit) {
 	r.t.Helper()
 	_, err := r.ledger.Update(r.t.Context(), c.Key(), func(*ledger.Record) (*ledger.Record, error) {
 		return &ledger.Record{
-			Key: c.Key(), Size: c.Size, Digest: c.Digest, Born: c.Location.Upload, Local: c.Location, Durable: true,
+			Key: c.Key(), Size: c.Size, Digest: c.Digest, FirstUpload: c.Location.Upload, Local: c.Location, Durable: true,
 			Copier: wire.NewID(), Holds: []ledger.Hold{{Name: c.Hold.Name}},
 		}, nil
 	})
@@ -99,7 +99,7 @@ func TestCommitAgainstTheSweepOfOrphans(t *testing.T) {
 	in := startQuiet(t, server.Config{})
 	r, ctx := newRival(t, in), t.Context()
 	remove := func(c wire.Commit, purge func() error) bool {
-		removed, err := r.ledger.RemoveOrphan(ctx, c.Location.Bucket, c.Location.Upload, purge)
+		removed, err := r.ledger.Orphans.Remove(ctx, c.Location.Bucket, c.Location.Upload, purge)
 		require.NoError(t, err)
 		return removed
 	}
@@ -131,7 +131,7 @@ func TestPausedDeletionSparesANewUploadOfTheSameKey(t *testing.T) {
 	in := startQuiet(t, server.Config{})
 	r, ctx, data := newRival(t, in), t.Context(), random(1, 2*smallChunk)
 	old := put(t, in, data)
-	doomed, err := r.ledger.Update(ctx, old.Key, ledger.IfLive((*ledger.Record).Doom))
+	doomed, err := r.ledger.Update(ctx, old.Key, ledger.IfLive(ledger.MarkDeleted))
 	require.NoError(t, err)
 
 	fresh := put(t, in, data)
@@ -328,14 +328,14 @@ func TestTakeoverFinishesWhatADeadServerLeft(t *testing.T) {
 	r, ctx, data := newRival(t, in), t.Context(), random(1, 2*smallChunk)
 	halfDeleted := put(t, in, random(2, 10))
 	in.StopServer()
-	_, err := r.ledger.Update(ctx, halfDeleted.Key, ledger.IfLive((*ledger.Record).Doom))
+	_, err := r.ledger.Update(ctx, halfDeleted.Key, ledger.IfLive(ledger.MarkDeleted))
 	require.NoError(t, err)
 	uncopied, vanished, claimed := r.upload(data), r.upload(random(3, 10)), r.upload(random(4, 10))
 	r.upload(random(5, 10))
 	r.record(uncopied)
 	r.record(vanished)
 	require.NoError(t, r.purge(vanished))
-	_, err = r.ledger.RemoveOrphan(ctx, claimed.Location.Bucket, claimed.Location.Upload, func() error { return io.EOF })
+	_, err = r.ledger.Orphans.Remove(ctx, claimed.Location.Bucket, claimed.Location.Upload, func() error { return io.EOF })
 	require.ErrorIs(t, err, io.EOF)
 	marked, err := bus.Marshal(map[string]any{"v": ledger.Version, "value": map[string]any{"deleted": true}})
 	require.NoError(t, err)
@@ -415,7 +415,7 @@ func TestBytesThatOutliveTheirRecordAreSwept(t *testing.T) {
 		UploadTimeout: 100 * time.Millisecond, SweepInterval: 50 * time.Millisecond, Grace: time.Hour, Logger: slog.New(slog.NewTextHandler(logs, nil)),
 	})
 	eventually(t, func(c *assert.CollectT) { require.Contains(c, logs.String(), "takeover 3/4") })
-	doomed, err := r.ledger.Update(t.Context(), key, ledger.IfLive((*ledger.Record).Doom))
+	doomed, err := r.ledger.Update(t.Context(), key, ledger.IfLive(ledger.MarkDeleted))
 	require.NoError(t, err)
 	awaitLooks(t, in, 8) // By now a scan has found that the record explains the surplus.
 	require.NoError(t, r.ledger.Erase(t.Context(), doomed.Entry))

@@ -30,7 +30,7 @@ type Reader struct {
 	ctx      context.Context
 	key      Key
 	progress func(done, total int64)
-	keeper   *keeper
+	unhold   func()
 
 	// What is known of the blob. Until it is located, that is a reference's word.
 	size      int64
@@ -89,7 +89,7 @@ func (c *Client) Open(ctx context.Context, blob Locator, opts ...ReadOption) (*R
 	if o.length >= 0 {
 		r.end = o.offset + min(o.length, r.size-o.offset)
 	}
-	r.keeper = c.keep(ctx, r.key)
+	r.unhold = c.holdWhileReading(ctx, r.key)
 	return r, nil
 }
 
@@ -201,7 +201,7 @@ func (r *Reader) Seek(offset int64, whence int) (int64, error) {
 // Close ends the transfer and drops the Reader's hold.
 func (r *Reader) Close() error {
 	r.stop()
-	r.keeper.stop()
+	r.unhold()
 	r.failed = fmt.Errorf("read blob %s: %w", r.key, fs.ErrClosed)
 	return nil
 }

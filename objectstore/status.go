@@ -62,11 +62,7 @@ type ScrubReport = wire.ScrubReport
 // report so far.
 func (c *Client) Scrub(ctx context.Context, progress func(ScrubReport)) (ScrubReport, error) {
 	report := ScrubReport{Repaired: []Key{}, Lost: []Key{}, Unreachable: []Key{}}
-	for step := (wire.Scrubbed{Wait: wire.Wait{Pending: true}}); step.Pending; {
-		var err error
-		if step, err = callServer[wire.Scrubbed](ctx, c, wire.OpScrub, step.Server, wire.Scrub{After: step.Next}); err != nil {
-			return report, err
-		}
+	_, err := pollSteps(ctx, c, wire.OpScrub, wire.Scrub{}, func(step wire.Scrubbed) any {
 		report.Blobs += step.Report.Blobs
 		report.Bytes += step.Report.Bytes
 		report.Repaired = append(report.Repaired, step.Report.Repaired...)
@@ -75,6 +71,7 @@ func (c *Client) Scrub(ctx context.Context, progress func(ScrubReport)) (ScrubRe
 		if progress != nil {
 			progress(report)
 		}
-	}
-	return report, nil
+		return wire.Scrub{After: step.Next}
+	})
+	return report, err
 }

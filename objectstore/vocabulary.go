@@ -56,7 +56,7 @@ const (
 //	Lost         bool      // it has no good copy
 type Info = wire.Info
 
-// A Hold is a named claim on a blob:
+// A Hold keeps a blob from being deleted:
 //
 //	Name      string
 //	Expires   time.Time // zero for never
@@ -98,7 +98,7 @@ var (
 	ErrCorrupt     error = wire.ErrCorrupt     // bytes do not match their checksum or digest
 	ErrConflict    error = wire.ErrConflict    // a manifest has changed since it was read
 	ErrNoServer    error = wire.ErrNoServer    // no BlobServer runs in the namespace
-	ErrUnavailable error = wire.ErrUnavailable // a failure that may pass outlasted the retries
+	ErrUnavailable error = wire.ErrUnavailable // a transient failure outlasted the retries
 	ErrExpired     error = wire.ErrExpired     // the upload stalled and was swept
 	ErrChanged     error = wire.ErrChanged     // the source changed during the put
 	ErrInvalid     error = bus.ErrInvalid      // input that is malformed or over a limit

@@ -73,7 +73,9 @@ func (in *Installation) leftover(ctx context.Context, empty bool) error {
 	for name := range names.Name() {
 		isBucket := wire.IsBucket(namespace, strings.TrimPrefix(name, chunk.StreamName("")))
 		if err == nil && (isBucket || empty && name == ledger.Stream(namespace)) {
-			err = unowned(ctx, js, name, func(subject string) bool { return owned[subject] || strings.HasSuffix(subject, "."+ledger.KeeperKey) })
+			err = unowned(ctx, js, name, func(subject string) bool {
+				return owned[subject] || strings.HasSuffix(subject, "."+ledger.HousekeeperKey)
+			})
 		}
 	}
 	return cmp.Or(err, names.Err())

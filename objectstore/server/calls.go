@@ -6,6 +6,7 @@ import (
 	"time"
 
 	"github.com/blobbus/blobbus/bus"
+	"github.com/blobbus/blobbus/objectstore/internal/repair"
 	"github.com/blobbus/blobbus/objectstore/internal/wire"
 )
 
@@ -18,37 +19,38 @@ const (
 // listen subscribes to every call, both in the queue group and under this
 // server's own id, for a caller that wants no other.
 func (s *Server) listen() error {
+	holds, jobs, lookups := holdCalls{&s.parts}, jobCalls{&s.parts}, lookupCalls{&s.parts}
 	for _, subscribe := range []func() error{
-		route(s, wire.OpLayout, s.layout),
-		route(s, wire.OpBegin, s.begin),
-		route(s, wire.OpCommit, s.commit),
-		route(s, wire.OpCopy, s.stillCopying),
-		route(s, wire.OpAbort, s.abort),
-		route(s, wire.OpUnsend, s.unsend),
-		route(s, wire.OpMakeRoom, s.makeRoom),
-		route(s, wire.OpLocate, s.locate),
-		route(s, wire.OpReport, s.report),
-		route(s, wire.OpStat, s.stat),
-		route(s, wire.OpList, s.list),
-		route(s, wire.OpHold, s.hold),
-		route(s, wire.OpRenew, s.renew),
-		route(s, wire.OpRelease, s.release),
-		route(s, wire.OpAck, s.ack),
-		route(s, wire.OpBind, s.bind),
-		route(s, wire.OpRevision, s.revision),
-		route(s, wire.OpDelete, s.delete),
-		route(s, wire.OpFinish, s.finish),
-		route(s, wire.OpLease, s.lease),
-		route(s, wire.OpManifest, s.manifest),
-		route(s, wire.OpSwap, s.swap),
-		route(s, wire.OpStatus, s.status),
-		route(s, wire.OpScrub, s.scrub),
+		route(s, wire.OpLayout, lookups.layout),
+		route(s, wire.OpBegin, s.committer.Begin),
+		route(s, wire.OpCommit, holds.commit),
+		route(s, wire.OpCopy, lookups.launchRepair(repair.MissingCopies)),
+		route(s, wire.OpAbort, s.committer.Abort),
+		route(s, wire.OpUnsend, s.committer.Unsend),
+		route(s, wire.OpMakeRoom, s.quota.MakeRoom),
+		route(s, wire.OpLocate, lookups.locate),
+		route(s, wire.OpReport, lookups.launchRepair(repair.EveryByte)),
+		route(s, wire.OpStat, lookups.stat),
+		route(s, wire.OpList, lookups.list),
+		route(s, wire.OpHold, holds.hold),
+		route(s, wire.OpRenew, holds.renew),
+		route(s, wire.OpRelease, holds.release),
+		route(s, wire.OpAck, holds.ack),
+		route(s, wire.OpBind, s.streams.Bind),
+		route(s, wire.OpRevision, lookups.revision),
+		route(s, wire.OpDelete, holds.delete),
+		route(s, wire.OpFinish, jobs.finish),
+		route(s, wire.OpLease, jobs.lease),
+		route(s, wire.OpManifest, jobs.manifest),
+		route(s, wire.OpSwap, jobs.swap),
+		route(s, wire.OpStatus, statusCalls{&s.parts}.status),
+		route(s, wire.OpScrub, s.repairer.Scrub),
 	} {
 		if err := subscribe(); err != nil {
 			return err
 		}
 	}
-	sub, err := bus.Handle(s.bus, s.bus.Subject("call", wire.OpPing), "", 1, func(context.Context, wire.None) (string, error) { return s.id, nil })
+	sub, err := bus.Handle(s.bus, s.bus.Subject("call", wire.OpPing), "", 1, func(context.Context, wire.None) (string, error) { return s.cat.ID, nil })
 	if err == nil {
 		s.subs = append(s.subs, sub)
 	}
@@ -68,13 +70,13 @@ func route[Req, Resp any](s *Server, op string, serve func(context.Context, Req)
 		if placed, ok := any(resp).(wire.Placed); ok {
 			bytes = placed.Added
 		}
-		s.observe(op, bytes, start, err)
+		s.cat.Observe(op, bytes, start, err)
 		return resp, err
 	}
 	return func() error {
 		// Its own subject has no queue group, or a frozen node that it has left
 		// would still be handed a share.
-		for subject, queue := range map[string]string{s.bus.Subject("call", op): queueGroup, s.bus.Subject("call", op, s.id): ""} {
+		for subject, queue := range map[string]string{s.bus.Subject("call", op): queueGroup, s.bus.Subject("call", op, s.cat.ID): ""} {
 			sub, err := bus.Handle(s.bus, subject, queue, callsAtOnce, handler)
 			if err != nil {
 				return err
@@ -84,6 +86,3 @@ func route[Req, Resp any](s *Server, op string, serve func(context.Context, Req)
 		return nil
 	}
 }
-
-// pending is the answer that makes the caller ask this server again.
-func (s *Server) pending() wire.Wait { return wire.Wait{Pending: true, Server: s.id} }

@@ -99,3 +99,9 @@ func (c Config) withDefaults() (Config, error) {
 	c.Logger = cmp.Or(c.Logger, slog.New(slog.DiscardHandler))
 	return c, nil
 }
+
+func (c Config) observe(op string, bytes int64, start time.Time, err error) {
+	if c.Observe != nil {
+		c.Observe(Observation{Op: op, Bytes: bytes, Duration: time.Since(start), Err: err})
+	}
+}

@@ -6,65 +6,74 @@ import (
 
 	"github.com/blobbus/blobbus/bus"
 	"github.com/blobbus/blobbus/objectstore/internal/ledger"
+	"github.com/blobbus/blobbus/objectstore/internal/repair"
 	"github.com/blobbus/blobbus/objectstore/internal/wire"
+	"github.com/blobbus/blobbus/objectstore/internal/work"
 )
 
 const pageBlobs = 1000
 
-// get returns a live record from the ledger's leader.
-func (s *Server) get(ctx context.Context, key wire.Key) (*ledger.Record, error) {
-	if err := wire.CheckKey(key); err != nil {
-		return nil, err
-	}
-	r, err := s.ledger.Get(ctx, key)
-	if err == nil && !r.Live() {
-		return nil, wire.NotFound(key)
-	}
-	return r, err
+// lookupCalls serves the calls of readers, which change no hold.
+type lookupCalls struct{ *parts }
+
+func (c lookupCalls) layout(context.Context, wire.None) (wire.Layout, error) {
+	return c.cat.Buckets.Layout, nil
 }
 
-func (s *Server) stat(ctx context.Context, req wire.Target) (wire.Info, error) {
-	r, err := s.get(ctx, req.Key)
+func (c lookupCalls) revision(ctx context.Context, req wire.Target) (uint64, error) {
+	if !req.Key.IsZero() {
+		if _, err := c.cat.Get(ctx, req.Key); err != nil {
+			return 0, err
+		}
+	}
+	return c.cat.Ledger.Sync(ctx)
+}
+
+func (c lookupCalls) stat(ctx context.Context, req wire.Target) (wire.Info, error) {
+	r, err := c.cat.Get(ctx, req.Key)
 	if err != nil {
 		return wire.Info{}, err
 	}
-	return r.Info(s.policy), nil
+	return r.Info(c.cat.Ledger.Policy), nil
 }
 
 // locate answers from the mirror when it can. If that is behind, the reader
 // finds no chunks and asks again for a fresh answer.
-func (s *Server) locate(ctx context.Context, req wire.Locate) (wire.Located, error) {
+func (c lookupCalls) locate(ctx context.Context, req wire.Locate) (wire.Located, error) {
 	var err error
-	r := s.ledger.Peek(req.Key).Record
+	r := c.cat.Ledger.View.Peek(req.Key).Record
 	if req.Fresh || !r.Live() || r.Lost || r.Size == 0 {
-		r, err = s.get(ctx, req.Key)
+		r, err = c.cat.Get(ctx, req.Key)
 	}
-	touch := func(r *ledger.Record) (*ledger.Record, error) { return r.Touch(s.cfg.Retention, s.ledger.Now()), nil }
-	if err == nil && r.Touch(s.cfg.Retention, s.ledger.Now()) != r {
-		r, err = s.update(ctx, req.Key, ledger.MustLive(req.Key, touch))
+	touch := func(r *ledger.Record) (*ledger.Record, error) {
+		return r.Touch(c.cfg.Retention, c.cat.Ledger.Now()), nil
+	}
+	if err == nil && r.Touch(c.cfg.Retention, c.cat.Ledger.Now()) != r {
+		r, err = c.cat.Update(ctx, req.Key, ledger.MustLive(req.Key, touch))
 	}
 	for err == nil && req.Verify && !r.Verified && !r.Lost {
-		if err = s.launchMend(r, true).poll(ctx); err == nil {
-			r, err = s.get(ctx, req.Key)
+		_, err = c.repairer.Launch(r, repair.EveryByte).Poll(ctx)
+		if err == nil {
+			r, err = c.cat.Get(ctx, req.Key)
 		}
 	}
 	switch {
-	case errors.Is(err, errPending):
-		return wire.Located{Wait: s.pending()}, nil
+	case errors.Is(err, work.ErrPending):
+		return wire.Located{Wait: wire.PendingAt(c.cat.ID)}, nil
 	case err != nil:
 		return wire.Located{}, err
 	case r.Lost:
 		return wire.Located{}, wire.Lost(req.Key)
 	}
 	locations := r.Copies()
-	if r.HA != nil && s.buckets.isDown(r.Local.Bucket) {
+	if r.HA != nil && c.cat.Buckets.IsDown(r.Local.Bucket) {
 		locations[0], locations[1] = locations[1], locations[0]
 	}
-	return wire.Located{Size: r.Size, Verified: r.Verified, Locations: locations, Domain: s.buckets.layout.Domain}, nil
+	return wire.Located{Size: r.Size, Verified: r.Verified, Locations: locations, Domain: c.cat.Buckets.Layout.Domain}, nil
 }
 
 // list reads records alone, so its cost has nothing to do with blobs' sizes.
-func (s *Server) list(ctx context.Context, req wire.List) (page wire.Page, err error) {
+func (c lookupCalls) list(ctx context.Context, req wire.List) (page wire.Page, err error) {
 	if req.Kind != "" {
 		err = req.Kind.Check()
 	}
@@ -72,16 +81,16 @@ func (s *Server) list(ctx context.Context, req wire.List) (page wire.Page, err e
 		err = wire.CheckJob(req.Job)
 	}
 	if err == nil {
-		_, err = s.ledger.Sync(ctx)
+		_, err = c.cat.Ledger.Sync(ctx)
 	}
 	if err != nil {
 		return page, err
 	}
-	room := int(min(s.buckets.layout.MaxPayload, 1<<20) / 2)
-	entries := s.ledger.After(req.Job, req.After, pageBlobs)
+	room := int(min(c.cat.Buckets.Layout.MaxPayload, 1<<20) / 2)
+	entries := c.cat.Ledger.View.After(req.Job, req.After, pageBlobs)
 	for _, e := range entries {
 		if req.Kind == "" || e.Key.Kind() == req.Kind {
-			info := e.Info(s.policy)
+			info := e.Info(c.cat.Ledger.Policy)
 			data, err := bus.Marshal(info)
 			if room -= len(data); err != nil || room < 0 && len(page.Blobs) > 0 {
 				return page, err
@@ -94,4 +103,15 @@ func (s *Server) list(ctx context.Context, req wire.List) (page wire.Page, err e
 		page.Next = wire.Key{}
 	}
 	return page, nil
+}
+
+// launchRepair returns the handler of a call that only suggests a repair. The
+// caller's word decides nothing, since the repair looks at the copies itself.
+func (c lookupCalls) launchRepair(depth repair.Depth) func(context.Context, wire.Target) (wire.None, error) {
+	return func(_ context.Context, req wire.Target) (wire.None, error) {
+		if e := c.cat.Ledger.View.Peek(req.Key); e.Live() {
+			c.repairer.Launch(e.Record, depth)
+		}
+		return wire.None{}, nil
+	}
 }

@@ -6,7 +6,6 @@ package server
 import (
 	"context"
 	"errors"
-	"log/slog"
 	"sync"
 	"sync/atomic"
 	"time"
@@ -14,9 +13,15 @@ import (
 	"github.com/nats-io/nats.go"
 
 	"github.com/blobbus/blobbus/bus"
-	"github.com/blobbus/blobbus/objectstore/internal/chunk"
+	"github.com/blobbus/blobbus/objectstore/internal/catalog"
+	"github.com/blobbus/blobbus/objectstore/internal/commit"
+	"github.com/blobbus/blobbus/objectstore/internal/housekeeping"
 	"github.com/blobbus/blobbus/objectstore/internal/jsapi"
 	"github.com/blobbus/blobbus/objectstore/internal/ledger"
+	"github.com/blobbus/blobbus/objectstore/internal/provision"
+	"github.com/blobbus/blobbus/objectstore/internal/quota"
+	"github.com/blobbus/blobbus/objectstore/internal/repair"
+	"github.com/blobbus/blobbus/objectstore/internal/streamhold"
 	"github.com/blobbus/blobbus/objectstore/internal/wire"
 )
 
@@ -26,28 +31,22 @@ const drainLimit = 3 * time.Second
 
 // A Server is a running BlobServer.
 type Server struct {
-	cfg    Config
-	id     string
-	log    *slog.Logger
-	policy ledger.Policy
+	parts
+	bus         *bus.Bus
+	housekeeper *housekeeping.Housekeeper
+	subs        []*bus.Subscription
+	closing     atomic.Bool
+	closeOnce   sync.Once
+}
 
-	bus     *bus.Bus
-	api     *jsapi.API
-	mover   *chunk.Mover
-	buckets *buckets
-	ledger  *ledger.Ledger
-
-	subs      []*bus.Subscription
-	tasks     *tasks
-	erasures  chan ledger.Entry
-	admitting admissions
-	chores    chores
-	bytesPut  atomic.Int64
-
-	stopKeeper, stopWorkers context.CancelFunc
-	keeper, workers         sync.WaitGroup
-	closing                 atomic.Bool
-	closeOnce               sync.Once
+// parts are what the handlers of calls work with. Each builds on those above it.
+type parts struct {
+	cfg       Config
+	cat       *catalog.Catalog
+	quota     *quota.Quota
+	repairer  *repair.Repairer
+	committer *commit.Committer
+	streams   *streamhold.Watcher
 }
 
 // Start makes the namespace's buckets if they are missing and begins to serve.
@@ -58,45 +57,47 @@ func Start(ctx context.Context, nc *nats.Conn, cfg Config) (*Server, error) {
 	if err != nil {
 		return nil, err
 	}
-	s := &Server{
-		cfg: cfg, id: wire.NewID(), policy: ledger.Policy{Retention: cfg.Retention, HasHA: !cfg.DisableHA},
-		erasures: make(chan ledger.Entry, erasureBacklog),
-	}
-	if s.bus, err = bus.New(nc, cfg.Namespace); err != nil {
+	b, err := bus.New(nc, cfg.Namespace)
+	if err != nil {
 		return nil, err
 	}
-	if s.api, err = jsapi.New(s.bus, cfg.Domain); err != nil {
+	api, err := jsapi.New(b, cfg.Domain)
+	if err != nil {
 		return nil, err
 	}
-	s.log = cfg.Logger.With("namespace", s.bus.Namespace(), "server", s.id)
-	s.mover = chunk.NewMover(s.api, chunk.DefaultBudget)
-	if s.buckets, err = provision(ctx, s.api, cfg, s.log); err != nil {
+	id := wire.NewID()
+	log := cfg.Logger.With("namespace", b.Namespace(), "server", id)
+	plan, err := provision.Run(ctx, api, provision.Config{
+		DisableHA: cfg.DisableHA, Replicas: cfg.Replicas, LocalBuckets: cfg.LocalBuckets,
+		LocalQuota: cfg.LocalQuota, HAQuota: cfg.HAQuota, MemoryQuota: cfg.MemoryQuota, MaxBlobSize: cfg.MaxBlobSize,
+	}, log)
+	if err != nil {
 		return nil, err
 	}
-	if s.ledger, err = ledger.Open(ctx, s.api, s.policy, s.log); err != nil {
+	cat, err := catalog.Open(ctx, id, api, plan, ledger.Policy{Retention: cfg.Retention, HasHA: !cfg.DisableHA}, log, cfg.observe)
+	if err != nil {
 		return nil, err
 	}
 
-	var keeping, working context.Context
-	keeping, s.stopKeeper = context.WithCancel(context.Background())
-	working, s.stopWorkers = context.WithCancel(context.Background())
-	s.tasks = newTasks(working)
-	for range erasers {
-		s.workers.Go(func() { s.eraseQueued(working) })
-	}
-	// One round now shows a missing permission as an error of Start.
-	won, err := s.contend(ctx)
-	if errors.Is(err, wire.ErrUnavailable) {
-		err = nil
-	}
+	s := &Server{parts: parts{cfg: cfg, cat: cat}, bus: b}
+	s.quota = quota.New(cat, quota.Limits{
+		BlobSize: cfg.MaxBlobSize, AwaitingCopy: cfg.MaxAwaitingCopy, Local: cfg.LocalQuota, HA: cfg.HAQuota, Job: cfg.JobQuota,
+	})
+	s.repairer = repair.New(cat, s.quota)
+	s.committer = commit.New(cat, s.quota, s.repairer)
+	s.streams = streamhold.New(cat)
+	s.housekeeper = housekeeping.New(housekeeping.Config{
+		SweepInterval: cfg.SweepInterval, UploadTimeout: cfg.UploadTimeout, Grace: cfg.Grace, ScrubInterval: cfg.ScrubInterval, ScrubRate: cfg.ScrubRate,
+	}, cat, s.quota, s.repairer, s.streams)
+	won, err := s.housekeeper.FirstRound(ctx)
 	if err == nil {
 		err = s.listen()
 	}
 	if err != nil {
 		return nil, errors.Join(err, s.Close())
 	}
-	s.log.Info("BlobServer is serving", "ha", s.policy.HasHA, "replicas", s.buckets.replicas)
-	s.keeper.Go(func() { s.keep(keeping, won) })
+	log.Info("BlobServer is serving", "ha", !cfg.DisableHA, "replicas", plan.Replicas)
+	s.housekeeper.Start(won)
 	return s, nil
 }
 
@@ -108,9 +109,13 @@ func (s *Server) Ready(ctx context.Context) error {
 	if !s.bus.Conn().IsConnected() {
 		return bus.Errorf(wire.ErrUnavailable, "the BlobServer is not connected to NATS")
 	}
-	_, err := s.ledger.Sync(ctx)
+	_, err := s.cat.Ledger.Sync(ctx)
 	return err
 }
+
+// Sweep does now what housekeeping does on its timer, with no grace and whether
+// or not this server is the housekeeper. It suits tests.
+func (s *Server) Sweep(ctx context.Context) error { return s.housekeeper.Sweep(ctx) }
 
 // Close takes no new calls, lets those under way finish for a moment, hands
 // housekeeping over and waits for the server's goroutines.
@@ -128,52 +133,9 @@ func (s *Server) Close() error {
 			draining.Go(func() { _ = sub.Drain(ctx) })
 		}
 		draining.Wait()
-		s.stopKeeper()
-		s.keeper.Wait()
-		s.resign(ctx)
-		s.finishErasures(ctx)
-		s.stopWorkers()
-		s.tasks.wait()
-		s.workers.Wait()
-		s.ledger.Close()
+		s.housekeeper.Close(ctx)
+		s.repairer.Close()
+		s.cat.Close(ctx)
 	})
 	return nil
-}
-
-// observe reports an operation that began at start.
-func (s *Server) observe(op string, bytes int64, start time.Time, err error) {
-	if s.cfg.Observe != nil {
-		s.cfg.Observe(Observation{Op: op, Bytes: bytes, Duration: time.Since(start), Err: err})
-	}
-}
-
-// announce publishes an event. It is a hint, so a failure is no error.
-func (s *Server) announce(kind string, e wire.Event) {
-	_ = bus.Publish(s.bus, s.bus.Subject("event", kind, string(e.Type)), e)
-}
-
-func (s *Server) announceBlob(what wire.EventType, r *ledger.Record) {
-	s.announce(string(r.Key.Kind()), wire.Event{Type: what, Key: r.Key, Job: r.Key.Job(), Size: r.Size, Label: r.Label})
-}
-
-// update changes a record, and queues the blob's removal if that deleted it.
-func (s *Server) update(ctx context.Context, key wire.Key, change ledger.Change) (*ledger.Record, error) {
-	return s.updateThen(ctx, key, change, s.eraseLater)
-}
-
-// updateNow is update for a caller that needs the space back before it goes on.
-func (s *Server) updateNow(ctx context.Context, key wire.Key, change ledger.Change) (*ledger.Record, error) {
-	return s.updateThen(ctx, key, change, s.eraseQuietly)
-}
-
-func (s *Server) updateThen(ctx context.Context, key wire.Key, change ledger.Change, erase func(context.Context, ledger.Entry)) (*ledger.Record, error) {
-	if err := wire.CheckKey(key); err != nil {
-		return nil, err
-	}
-	result, err := s.ledger.Update(ctx, key, change)
-	if result.Doomed {
-		s.announceBlob(wire.Deleted, result.Record)
-		erase(ctx, result.Entry)
-	}
-	return result.Record, err
 }

@@ -11,6 +11,7 @@ import (
 
 	"github.com/blobbus/blobbus/objectstore/internal/chunk"
 	"github.com/blobbus/blobbus/objectstore/internal/wire"
+	"github.com/blobbus/blobbus/objectstore/internal/work"
 )
 
 // Bounds that keep a status inside one message.
@@ -19,38 +20,41 @@ const (
 	statusLost = 20
 )
 
-func (s *Server) status(ctx context.Context, _ wire.None) (wire.Status, error) {
-	if _, err := s.ledger.Sync(ctx); err != nil {
+// statusCalls serves the call that describes the installation.
+type statusCalls struct{ *parts }
+
+func (c statusCalls) status(ctx context.Context, _ wire.None) (wire.Status, error) {
+	if _, err := c.cat.Ledger.Sync(ctx); err != nil {
 		return wire.Status{}, err
 	}
-	housekeeper, err := s.ledger.Housekeeper(ctx)
+	housekeeper, err := c.cat.Ledger.Election.Housekeeper(ctx)
 	if err != nil {
 		return wire.Status{}, err
 	}
-	totals := s.ledger.Totals()
+	totals := c.cat.Ledger.View.Totals()
 	st := wire.Status{
-		Namespace: s.bus.Namespace(), Housekeeper: housekeeper, HA: s.policy.HasHA, Retention: s.cfg.Retention,
-		Blobs: int(totals.Blobs), Holds: int(totals.Holds), Bytes: totals.Bytes, BytesPut: s.bytesPut.Load(),
-		AwaitingCopy: totals.AwaitingCopy, MaxAwaitingCopy: s.cfg.MaxAwaitingCopy,
-		LostCount: int(totals.Lost), Lost: []wire.Key{}, Jobs: s.jobStatuses(), Buckets: s.bucketStatuses(ctx),
-		Tiers: []wire.TierStatus{{Tier: wire.LocalTier, Bytes: totals.Local, Quota: s.cfg.LocalQuota}},
+		Namespace: c.cat.API.Bus.Namespace(), Housekeeper: housekeeper, HA: c.cat.Ledger.Policy.HasHA, Retention: c.cfg.Retention,
+		Blobs: int(totals.Blobs), Holds: int(totals.Holds), Bytes: totals.Bytes, BytesPut: c.committer.BytesPut(),
+		AwaitingCopy: totals.AwaitingCopy, MaxAwaitingCopy: c.cfg.MaxAwaitingCopy,
+		LostCount: int(totals.Lost), Lost: []wire.Key{}, Jobs: c.jobStatuses(), Buckets: c.bucketStatuses(ctx),
+		Tiers: []wire.TierStatus{{Tier: wire.LocalTier, Bytes: totals.Local, Quota: c.cfg.LocalQuota}},
 	}
 	if st.HA || totals.HA > 0 {
-		st.Tiers = append(st.Tiers, wire.TierStatus{Tier: wire.HATier, Bytes: totals.HA, Quota: s.cfg.HAQuota})
+		st.Tiers = append(st.Tiers, wire.TierStatus{Tier: wire.HATier, Bytes: totals.HA, Quota: c.cfg.HAQuota})
 	}
-	for _, e := range s.ledger.Lost(statusLost) {
+	for _, e := range c.cat.Ledger.View.Lost(statusLost) {
 		st.Lost = append(st.Lost, e.Key)
 	}
 	return st, nil
 }
 
 // jobStatuses lists jobs by name: all of them, or else the largest open ones.
-func (s *Server) jobStatuses() []wire.JobStatus {
+func (c statusCalls) jobStatuses() []wire.JobStatus {
 	jobs := []wire.JobStatus{}
-	for name, job := range s.ledger.Jobs() {
+	for name, job := range c.cat.Ledger.View.Jobs() {
 		jobs = append(jobs, wire.JobStatus{Name: name, Open: job.Held > 0, Blobs: int(job.Blobs), Bytes: job.Bytes})
 	}
-	if most := min(statusJobs, int(s.buckets.layout.MaxPayload/512)); len(jobs) > most {
+	if most := min(statusJobs, int(c.cat.Buckets.Layout.MaxPayload/512)); len(jobs) > most {
 		weight := func(j wire.JobStatus) int64 {
 			if j.Open {
 				return j.Bytes + 1<<62
@@ -64,16 +68,16 @@ func (s *Server) jobStatuses() []wire.JobStatus {
 	return jobs
 }
 
-func (s *Server) bucketStatuses(ctx context.Context) []wire.BucketStatus {
-	ctx, cancel := context.WithTimeout(ctx, pollLimit)
+func (c statusCalls) bucketStatuses(ctx context.Context) []wire.BucketStatus {
+	ctx, cancel := context.WithTimeout(ctx, work.PollLimit)
 	defer cancel()
-	statuses := make([]wire.BucketStatus, len(s.buckets.names))
+	statuses := make([]wire.BucketStatus, len(c.cat.Buckets.Names))
 	var asking sync.WaitGroup
-	for i, name := range s.buckets.names {
+	for i, name := range c.cat.Buckets.Names {
 		asking.Go(func() {
 			b := &statuses[i]
 			b.Name, b.Tier, b.Memory = name, wire.TierOf(name), wire.InMemory(name)
-			info, err := s.api.Info(ctx, chunk.StreamName(name))
+			info, err := c.cat.API.Info(ctx, chunk.StreamName(name))
 			if err != nil {
 				b.Error = "it does not answer: check that its NATS node is up"
 				return

@@ -17,9 +17,9 @@ import (
 
 const (
 	maxBatch = 64 // chunks
-	// leaderSpell is how many chunks come from the leader after a replica went
+	// leaderChunks is how many chunks come from the leader after a replica went
 	// silent, since the same one may well be asked again.
-	leaderSpell = 32
+	leaderChunks = 32
 )
 
 // A fetcher reads consecutive chunks of one copy by batched direct get, ahead
@@ -49,7 +49,7 @@ type batch struct {
 	ahead   int64
 	due     int // the inbox's side
 	started time.Time
-	repay   func()
+	release func()
 	msgs    chan *nats.Msg
 	lastSeq atomic.Uint64 // set once every chunk has arrived
 }
@@ -84,7 +84,7 @@ func (f *fetcher) next(ctx context.Context) (plain []byte, err error) {
 		// A replica may be behind or frozen. Only the leader can say that a
 		// chunk is missing.
 		if errors.Is(err, wire.ErrUnavailable) && wire.TierOf(f.loc.Bucket) == wire.HATier {
-			f.byLeader = leaderSpell
+			f.byLeader = leaderChunks
 		}
 		useLeader = Bad(err) || f.byLeader > 0
 	}
@@ -150,7 +150,7 @@ func (f *fetcher) batched(ctx context.Context) (jsapi.Stored, error) {
 		return jsapi.Stored{}, err
 	}
 	if msg.Header.Get("Status") == "503" {
-		return jsapi.Stored{}, jsapi.Passing(nats.ErrNoResponders)
+		return jsapi.Stored{}, jsapi.Transient(nats.ErrNoResponders)
 	}
 	if b.unread--; b.unread == 0 {
 		f.queue = f.queue[1:]
@@ -185,7 +185,7 @@ func (f *fetcher) ask(ctx context.Context) error {
 			f.ahead.Release(b.ahead)
 			return context.Cause(ctx)
 		}
-		b.repay = loan(f.incoming, cost)
+		b.release = reserved(f.incoming, cost)
 		if err := f.request(b, seq, count); err != nil {
 			return err
 		}
@@ -220,7 +220,7 @@ func (f *fetcher) request(b *batch, seq uint64, count int) error {
 	msg := f.api.DirectGet(f.stream, jsapi.Query{Seq: seq, NextOn: f.subject, Batch: count, MaxBytes: count * (f.loc.ChunkSize + headers)})
 	msg.Reply = f.inbox.prefix + b.token
 	if err := f.api.Bus.Conn().PublishMsg(msg); err != nil {
-		return jsapi.Passing(err)
+		return jsapi.Transient(err)
 	}
 	return nil
 }
@@ -238,7 +238,7 @@ func (f *fetcher) arrive(token string, msg *nats.Msg) {
 	if b.due--; b.due == 0 || seq == 0 {
 		delete(f.waiting, token)
 		b.lastSeq.Store(seq)
-		b.repay()
+		b.release()
 		f.fitReadWindow(time.Since(b.started))
 	}
 	b.msgs <- msg
@@ -259,7 +259,7 @@ func (f *fetcher) close() {
 	f.mu.Lock()
 	defer f.mu.Unlock()
 	for _, b := range f.waiting {
-		b.repay()
+		b.release()
 	}
 	clear(f.waiting)
 	f.inbox = nil

@@ -113,16 +113,9 @@ func (m *Mover) DiscardLast(ctx context.Context, key wire.Key, loc wire.Location
 	return m.api.Purge(ctx, StreamName(loc.Bucket), MetaSubject(loc.Bucket, key), 0)
 }
 
-// Whole reports whether a copy has as many chunks as it should. It reads none.
-func (m *Mover) Whole(ctx context.Context, loc wire.Location, size int64) (bool, error) {
-	subject := Subject(loc.Bucket, loc.Upload)
-	counts, err := m.api.Subjects(ctx, StreamName(loc.Bucket), subject)
-	return counts[subject] == uint64(loc.Chunks(size)), err
-}
-
-// Census counts the messages on each subject of a bucket. NATS sorts all the
+// CountSubjects counts the messages on each subject of a bucket. NATS sorts all the
 // subjects that match for every page of them, so the two kinds are asked apart.
-func (m *Mover) Census(ctx context.Context, bucket string) (map[string]uint64, error) {
+func (m *Mover) CountSubjects(ctx context.Context, bucket string) (map[string]uint64, error) {
 	counts, err := m.api.Subjects(ctx, StreamName(bucket), Subject(bucket, ">"))
 	if err != nil {
 		return nil, err

@@ -29,9 +29,9 @@ const (
 	firstReadWindow = 2 << 20
 	maxReadWindow   = 8 << 20
 
-	// loanLimit returns budget that a lost message would keep for as long as
+	// reservationLimit returns budget that a lost message would keep for as long as
 	// its transfer's owner pauses.
-	loanLimit = 10 * time.Second
+	reservationLimit = 10 * time.Second
 
 	bufferSize = bestSize + 1024 // room for a chunk that grows under compression
 )
@@ -48,9 +48,9 @@ type Mover struct {
 	ahead    *semaphore.Weighted // chunks asked for and not yet read, beyond one for each reader
 	buffers  sync.Pool
 
-	readWindow atomic.Int64
-	link       rate // how fast chunks are stored
-	compressor rate // how fast MinLZ takes them in
+	readWindow  atomic.Int64
+	link        rate // how fast chunks are stored
+	compression rate // how fast MinLZ takes them in
 }
 
 // NewMover returns a Mover that keeps at most budget bytes in flight each way.
@@ -66,10 +66,10 @@ func NewMover(api *jsapi.API, budget int64) *Mover {
 	return m
 }
 
-// loan returns the function that gives n, already acquired, back once.
-func loan(from *semaphore.Weighted, n int64) (repay func()) {
+// reserved returns the function that gives n, already acquired, back once.
+func reserved(from *semaphore.Weighted, n int64) (release func()) {
 	once := sync.OnceFunc(func() { from.Release(n) })
-	timer := time.AfterFunc(loanLimit, once)
+	timer := time.AfterFunc(reservationLimit, once)
 	return func() {
 		timer.Stop()
 		once()

@@ -18,7 +18,7 @@ type Download struct {
 	Locations []wire.Location // best first
 
 	// Relocate, if set, is asked for the blob's copies when all known ones have
-	// failed, and makes the download outlast failures that may pass.
+	// failed, and makes the download outlast transient failures.
 	Relocate func(context.Context) ([]wire.Location, error)
 	// Damaged, if set, hears of each copy that proves bad.
 	Damaged func(wire.Location, error)
@@ -45,8 +45,8 @@ func (r *Reader) Next(ctx context.Context) ([]byte, error) {
 		if err == nil {
 			return data, nil
 		}
-		passing := errors.Is(err, wire.ErrUnavailable)
-		if r.Relocate == nil || !passing && !Bad(err) || relocated && !backoff.Again(ctx) {
+		transient := errors.Is(err, wire.ErrUnavailable)
+		if r.Relocate == nil || !transient && !Bad(err) || relocated && !backoff.Again(ctx) {
 			return nil, err
 		}
 		// A deletion, a repair or an HA copy may have come since the last look.
@@ -55,7 +55,7 @@ func (r *Reader) Next(ctx context.Context) ([]byte, error) {
 			return nil, locateErr
 		}
 		r.Locations, relocated = locations, true
-		if passing {
+		if transient {
 			for upload, cause := range r.failed {
 				// Those that failed go last, and get another try.
 				r.demote(upload)

@@ -25,8 +25,8 @@ func (w *writer) trusted(short bool) int {
 		w.reconnects = reconnects
 		return 0
 	}
-	recent := len(w.flying)
-	for recent > 0 && time.Since(w.flying[len(w.flying)-recent].sent) > doubtAfter {
+	recent := len(w.inFlight)
+	for recent > 0 && time.Since(w.inFlight[len(w.inFlight)-recent].sent) > doubtAfter {
 		recent--
 	}
 	return recent
@@ -38,7 +38,7 @@ func (w *writer) trusted(short bool) int {
 // expecting the one before.
 func (w *writer) resume(ctx context.Context, cause error) error {
 	var backoff jsapi.Backoff
-	for len(w.flying) > 0 {
+	for len(w.inFlight) > 0 {
 		switch {
 		case ctx.Err() != nil:
 			return context.Cause(ctx)
@@ -61,7 +61,7 @@ func (w *writer) resume(ctx context.Context, cause error) error {
 }
 
 func (w *writer) catchUp(ctx context.Context, mismatched bool) error {
-	for len(w.flying) > 0 {
+	for len(w.inFlight) > 0 {
 		found, err := w.api.Get(ctx, StreamName(w.Bucket), jsapi.Query{Seq: w.index.last + 1, NextOn: w.subject})
 		if errors.Is(err, jsapi.ErrNoMessage) {
 			break
@@ -69,7 +69,7 @@ func (w *writer) catchUp(ctx context.Context, mismatched bool) error {
 		if err != nil {
 			return err
 		}
-		if found.Header.Get(Header) == w.flying[0].msg.Header.Get(Header) {
+		if found.Header.Get(Header) == w.inFlight[0].msg.Header.Get(Header) {
 			err = w.stored(found.Seq)
 		} else {
 			err = w.Unsend(ctx, found.Seq)
@@ -82,8 +82,8 @@ func (w *writer) catchUp(ctx context.Context, mismatched bool) error {
 	if mismatched {
 		return Expired(w.ID) // The subject does not end as expected, and nothing was added.
 	}
-	for len(w.flying) > 0 {
-		p := w.flying[0]
+	for len(w.inFlight) > 0 {
+		p := w.inFlight[0]
 		header := jsapi.Expect("", w.index.last)
 		header[Header] = p.msg.Header[Header]
 		seq, err := w.api.Publish(ctx, &nats.Msg{Subject: w.subject, Header: header, Data: p.stored})

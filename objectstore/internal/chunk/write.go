@@ -30,7 +30,7 @@ type Upload struct {
 	Data []byte
 	Rest io.Reader
 
-	// Persist makes the upload outlast failures that may pass, because Rest
+	// Persist makes the upload outlast transient failures, because Rest
 	// cannot be read again. Rest is then left unread until Data is stored, and
 	// Data must be whole chunks.
 	Persist bool
@@ -49,13 +49,13 @@ type Written struct {
 	Digest   [sha256.Size]byte
 }
 
-// A piece is one chunk on its way.
-type piece struct {
+// An outgoing is one chunk on its way to a bucket.
+type outgoing struct {
 	position      int
 	plain, stored []byte
 	msg           *nats.Msg
 	sent          time.Time
-	repay         func()
+	release       func()
 	answer        chan ack
 
 	buffers [2]*[bufferSize]byte
@@ -72,29 +72,29 @@ type writer struct {
 	*Mover
 	subject    string
 	inbox      *inbox
-	packer     packer
+	compressor compressor
 	index      indexer
 	written    Written
 	reconnects uint64
-	flying     []*piece // sent and not yet known to be stored, in order
+	inFlight   []*outgoing // sent and not yet known to be stored, in order
 
 	mu      sync.Mutex
-	waiting map[string]*piece // by the last token of the reply subject
+	waiting map[string]*outgoing // by the last token of the reply subject
 	lastAck time.Time
 }
 
 // Write publishes chunks under a window and hashes them meanwhile. After an
 // error the upload's chunks stay until it is aborted or swept.
 func (m *Mover) Write(ctx context.Context, up Upload) (Written, error) {
-	w := &writer{Upload: up, Mover: m, subject: Subject(up.Bucket, up.ID), packer: packer{m: m, codec: up.Codec}}
+	w := &writer{Upload: up, Mover: m, subject: Subject(up.Bucket, up.ID), compressor: compressor{m: m, codec: up.Codec}}
 	w.written.Location = wire.Location{Bucket: up.Bucket, Upload: up.ID, ChunkSize: up.ChunkSize}
 	if up.Rest != nil || len(up.Data) > up.ChunkSize {
-		w.waiting = map[string]*piece{}
+		w.waiting = map[string]*outgoing{}
 		w.inbox = m.listen(w.subject, w.acknowledge)
 		defer w.inbox.close()
 	}
 
-	toHash, digest := make(chan *piece, 8), make(chan []byte, 1)
+	toHash, digest := make(chan *outgoing, 8), make(chan []byte, 1)
 	go func() {
 		hash := sha256.New()
 		for p := range toHash {
@@ -118,7 +118,7 @@ func (w *writer) abandon(cause error) {
 	if errors.Is(cause, wire.ErrUnavailable) || errors.Is(cause, bus.ErrDenied) {
 		patience = 0
 	}
-	for deadline := time.Now().Add(patience); len(w.flying) > 0 && time.Now().Before(deadline); time.Sleep(time.Millisecond) {
+	for deadline := time.Now().Add(patience); len(w.inFlight) > 0 && time.Now().Before(deadline); time.Sleep(time.Millisecond) {
 		w.mu.Lock()
 		unanswered := len(w.waiting)
 		w.mu.Unlock()
@@ -126,12 +126,12 @@ func (w *writer) abandon(cause error) {
 			break
 		}
 	}
-	for _, p := range w.flying {
-		p.repay()
+	for _, p := range w.inFlight {
+		p.release()
 	}
 }
 
-func (w *writer) run(ctx context.Context, toHash chan<- *piece) error {
+func (w *writer) run(ctx context.Context, toHash chan<- *outgoing) error {
 	window := max(2, min(256, writeWindow/w.ChunkSize))
 	if w.inbox == nil {
 		window = 1
@@ -143,14 +143,14 @@ func (w *writer) run(ctx context.Context, toHash chan<- *piece) error {
 			return err
 		}
 		if len(p.plain) == 0 && position > 0 {
-			return w.land(ctx, 0)
+			return w.awaitAcks(ctx, 0)
 		}
 		if read += int64(len(p.plain)); read > w.MaxSize {
 			return wire.TooLarge(w.MaxSize)
 		}
 		short := len(p.plain) < w.ChunkSize
 		if w.Persist {
-			if err := w.land(ctx, w.trusted(short)); err != nil {
+			if err := w.awaitAcks(ctx, w.trusted(short)); err != nil {
 				return err
 			}
 		}
@@ -159,21 +159,21 @@ func (w *writer) run(ctx context.Context, toHash chan<- *piece) error {
 			return err
 		}
 		if short {
-			return w.land(ctx, 0)
+			return w.awaitAcks(ctx, 0)
 		}
 		keep := window - 1
 		if w.Persist && position == 0 {
 			keep = 0 // A dead bucket shows while the upload can still move.
 		}
-		if err := w.land(ctx, keep); err != nil {
+		if err := w.awaitAcks(ctx, keep); err != nil {
 			return err
 		}
 	}
 }
 
 // next cuts a chunk from Data without copying, or else reads one.
-func (w *writer) next(position int) (*piece, error) {
-	p := &piece{position: position, answer: make(chan ack, 1)}
+func (w *writer) next(position int) (*outgoing, error) {
+	p := &outgoing{position: position, answer: make(chan ack, 1)}
 	p.users.Store(2)
 	if len(w.Data) >= w.ChunkSize || w.Rest == nil {
 		n := min(len(w.Data), w.ChunkSize)
@@ -215,7 +215,7 @@ func Fill(r io.Reader, room []byte) (n int, err error) {
 	return n, err
 }
 
-func (m *Mover) done(p *piece) {
+func (m *Mover) done(p *outgoing) {
 	if p.users.Add(-1) > 0 {
 		return
 	}
@@ -226,8 +226,8 @@ func (m *Mover) done(p *piece) {
 	}
 }
 
-func (w *writer) send(ctx context.Context, p *piece) error {
-	codec := w.packer.pack(p)
+func (w *writer) send(ctx context.Context, p *outgoing) error {
+	codec := w.compressor.compress(p)
 	if codec != "" {
 		w.written.Location.Codec = codec
 	}
@@ -235,16 +235,16 @@ func (w *writer) send(ctx context.Context, p *piece) error {
 	if err := w.unacked.Acquire(ctx, int64(len(p.stored))); err != nil {
 		return context.Cause(ctx)
 	}
-	p.repay, p.sent = loan(w.unacked, int64(len(p.stored))), time.Now()
-	w.flying = append(w.flying, p)
+	p.release, p.sent = reserved(w.unacked, int64(len(p.stored))), time.Now()
+	w.inFlight = append(w.inFlight, p)
 
 	if w.inbox == nil || !w.inbox.sub.IsValid() {
 		// With no inbox, answers can be told apart only one at a time.
 		seq, err := w.api.Publish(ctx, p.msg)
-		p.repay()
+		p.release()
 		p.answer <- ack{seq, err}
 		if err != nil {
-			return w.land(ctx, 0)
+			return w.awaitAcks(ctx, 0)
 		}
 		return nil
 	}
@@ -254,8 +254,8 @@ func (w *writer) send(ctx context.Context, p *piece) error {
 	w.waiting[token] = p
 	w.mu.Unlock()
 	if err := w.api.Bus.Conn().PublishMsg(p.msg); err != nil {
-		p.answer <- ack{err: jsapi.Passing(err)}
-		return w.land(ctx, 0)
+		p.answer <- ack{err: jsapi.Transient(err)}
+		return w.awaitAcks(ctx, 0)
 	}
 	return nil
 }
@@ -272,7 +272,7 @@ func (w *writer) acknowledge(token string, reply *nats.Msg) {
 	if p == nil {
 		return
 	}
-	p.repay()
+	p.release()
 	seq, err := jsapi.Acked(reply)
 	if err == nil && len(p.stored) >= 32<<10 {
 		w.link.observe(len(p.stored), min(now.Sub(p.sent), now.Sub(since)))
@@ -283,11 +283,11 @@ func (w *writer) acknowledge(token string, reply *nats.Msg) {
 	}
 }
 
-// land waits until at most keep chunks are in flight, and takes in those that
+// awaitAcks waits until at most keep chunks are in flight, and takes in those that
 // are answered already.
-func (w *writer) land(ctx context.Context, keep int) error {
-	for len(w.flying) > keep || len(w.flying) > 0 && len(w.flying[0].answer) > 0 {
-		a, err := await(ctx, w.Mover, w.inbox, w.flying[0].answer)
+func (w *writer) awaitAcks(ctx context.Context, keep int) error {
+	for len(w.inFlight) > keep || len(w.inFlight) > 0 && len(w.inFlight[0].answer) > 0 {
+		a, err := await(ctx, w.Mover, w.inbox, w.inFlight[0].answer)
 		if err == nil {
 			err = a.err
 		}
@@ -310,12 +310,12 @@ func (w *writer) stored(seq uint64) error {
 	if seq <= w.index.last {
 		return errDisorder
 	}
-	p := w.flying[0]
-	w.flying[0], w.flying = nil, w.flying[1:]
+	p := w.inFlight[0]
+	w.inFlight[0], w.inFlight = nil, w.inFlight[1:]
 	w.index.add(seq)
 	w.written.Size += int64(len(p.plain))
 	w.written.Location.Stored += int64(len(p.stored))
-	p.repay()
+	p.release()
 	w.done(p)
 	if w.Progress != nil {
 		w.Progress(w.written.Size)

@@ -48,8 +48,8 @@ func (a *API) OwnDomain(ctx context.Context) string {
 	return info.Domain
 }
 
-// Request waits for an answer as long as the link makes progress. A failure
-// that may pass is wire.ErrUnavailable.
+// Request waits for an answer as long as the link makes progress. A transient
+// failure is wire.ErrUnavailable.
 func (a *API) Request(ctx context.Context, msg *nats.Msg) (*nats.Msg, error) {
 	patient, stop := a.Patient(ctx)
 	defer stop()
@@ -60,12 +60,12 @@ func (a *API) Request(ctx context.Context, msg *nats.Msg) (*nats.Msg, error) {
 	case patient.Err() != nil:
 		return nil, fmt.Errorf("%s: %w", msg.Subject, context.Cause(patient))
 	}
-	return nil, Passing(err)
+	return nil, Transient(err)
 }
 
-// Passing marks a failure of the connection as wire.ErrUnavailable, unless
+// Transient marks a failure of the connection as wire.ErrUnavailable, unless
 // trying again cannot help.
-func Passing(err error) error {
+func Transient(err error) error {
 	for _, final := range []error{bus.ErrDenied, nats.ErrConnectionClosed, nats.ErrConnectionDraining, nats.ErrMaxPayload} {
 		if errors.Is(err, final) {
 			return err
@@ -102,7 +102,7 @@ func (a *API) Publish(ctx context.Context, msg *nats.Msg) (uint64, error) {
 // Acked reads the answer to a publish.
 func Acked(reply *nats.Msg) (uint64, error) {
 	if len(reply.Data) == 0 {
-		return 0, Passing(nats.ErrNoResponders)
+		return 0, Transient(nats.ErrNoResponders)
 	}
 	var ack struct {
 		Seq uint64 `json:"seq"`

@@ -1,8 +1,11 @@
 package jsapi
 
 import (
+	"cmp"
 	"context"
 	"time"
+
+	"github.com/cenkalti/backoff/v5"
 
 	"github.com/blobbus/blobbus/bus"
 	"github.com/blobbus/blobbus/objectstore/internal/wire"
@@ -12,7 +15,7 @@ const (
 	silence = 1500 * time.Millisecond
 	// maxBacklog is how long the link may take to carry what is queued on it.
 	maxBacklog = 2 * time.Minute
-	// Patience is how long a failure that may pass is tried again.
+	// Patience is how long a transient failure is tried again.
 	Patience = 30 * time.Second
 )
 
@@ -50,25 +53,24 @@ func Sleep(ctx context.Context, d time.Duration) error {
 	}
 }
 
-// A Backoff paces the tries of one step. Its zero value is ready.
+// A Backoff paces the tries of one step, in a loop that decides for itself what
+// to try next. Its zero value is ready.
 type Backoff struct {
-	Limit time.Duration // Patience if zero
-	since time.Time
-	pause time.Duration
+	Limit  time.Duration // Patience if zero
+	since  time.Time
+	pauses backoff.ExponentialBackOff
 }
 
 // Again waits a little and reports whether another try is due: not once ctx
 // has ended or the first failure is older than the limit.
 func (b *Backoff) Again(ctx context.Context) bool {
 	if b.since.IsZero() {
-		b.since = time.Now()
-		if b.Limit == 0 {
-			b.Limit = Patience
-		}
+		b.since, b.pauses = time.Now(), Pauses(time.Millisecond, 250*time.Millisecond)
 	}
-	if time.Since(b.since) > b.Limit {
-		return false
-	}
-	b.pause = min(2*b.pause+time.Millisecond, 250*time.Millisecond)
-	return Sleep(ctx, b.pause) == nil
+	return time.Since(b.since) <= cmp.Or(b.Limit, Patience) && Sleep(ctx, b.pauses.NextBackOff()) == nil
+}
+
+// Pauses returns pauses that double from first to longest, with jitter.
+func Pauses(first, longest time.Duration) backoff.ExponentialBackOff {
+	return backoff.ExponentialBackOff{InitialInterval: first, MaxInterval: longest, Multiplier: 2, RandomizationFactor: 0.5}
 }

@@ -5,6 +5,20 @@ import (
 	"time"
 )
 
+// A Time is JetStream's, in nanoseconds since 1970. Zero means never.
+type Time int64
+
+// Add returns the time d later.
+func (t Time) Add(d time.Duration) Time { return t + Time(d) }
+
+// Std converts t, and keeps zero zero.
+func (t Time) Std() time.Time {
+	if t == 0 {
+		return time.Time{}
+	}
+	return time.Unix(0, int64(t)).UTC()
+}
+
 // A clock follows JetStream's time from this process's monotonic clock.
 type clock struct {
 	epoch  time.Time

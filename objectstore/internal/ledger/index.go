@@ -52,7 +52,7 @@ type index struct {
 	unreadable map[string]error
 
 	blobs     map[string]*blob // by KV key
-	claims    map[string]*claim
+	removals  map[string]*removal
 	leases    map[string]*lease
 	manifests map[string]*manifest
 
@@ -70,7 +70,7 @@ type index struct {
 func newIndex(policy Policy) *index {
 	return &index{
 		policy: policy, revisions: map[string]uint64{}, unreadable: map[string]error{},
-		blobs: map[string]*blob{}, claims: map[string]*claim{}, leases: map[string]*lease{}, manifests: map[string]*manifest{},
+		blobs: map[string]*blob{}, removals: map[string]*removal{}, leases: map[string]*lease{}, manifests: map[string]*manifest{},
 		byKey: newOrder(), byExpiry: newOrder(), byIdle: newOrder(), unfinished: newOrder(), lost: newOrder(),
 		byLease: map[string]*order{}, byStream: map[string]*order{}, owners: map[string]*blob{},
 		heads: map[fingerprint]int64{}, messages: map[string]int64{}, jobs: map[string]JobTotals{},
@@ -92,19 +92,19 @@ func (x *index) put(name string, revision uint64, data []byte) {
 			x.blobs[name] = &blob{Entry{r, revision}, r.Key.String()}
 			x.count(x.blobs[name], 1)
 		}
-	case claimTable:
-		err = store(x.claims, name, data)
+	case removalTable:
+		err = decodeInto(x.removals, name, data)
 	case leaseTable:
-		err = store(x.leases, name, data)
+		err = decodeInto(x.leases, name, data)
 	case manifestTable:
-		err = store(x.manifests, name, data)
+		err = decodeInto(x.manifests, name, data)
 	}
 	if err != nil {
 		x.unreadable[name] = err
 	}
 }
 
-func store[T any](table map[string]*T, name string, data []byte) error {
+func decodeInto[T any](table map[string]*T, name string, data []byte) error {
 	value, err := decode[T](name, data)
 	if err == nil {
 		table[name] = value
@@ -123,7 +123,7 @@ func (x *index) drop(name string, upTo uint64) {
 	delete(x.revisions, name)
 	delete(x.unreadable, name)
 	delete(x.blobs, name)
-	delete(x.claims, name)
+	delete(x.removals, name)
 	delete(x.leases, name)
 	delete(x.manifests, name)
 }
@@ -157,7 +157,7 @@ func (x *index) count(b *blob, sign int64) {
 		}
 	}
 	awaitsCopy := b.AwaitsCopy(x.policy.HasHA)
-	if b.Deleting || b.Next != nil || awaitsCopy {
+	if b.Deleting || b.Staged != nil || awaitsCopy {
 		place(x.unfinished, int64(b.Revision))
 	}
 	if b.Deleting {

@@ -1,55 +1,37 @@
+// Package ledger records which blobs exist and who holds them.
+//
+// The rules that change a record are pure functions, filed by topic: holds.go,
+// copies.go, streams.go and calls.go. [Ledger.Update] applies them by
+// compare-and-set to a KV stream, and a [View] answers questions from a mirror
+// of that stream in memory.
 package ledger
 
 import (
 	"context"
-	"errors"
 	"log/slog"
-	"strconv"
-	"strings"
 	"sync"
+	"time"
 
-	"github.com/nats-io/nats.go"
-	"github.com/vmihailenco/msgpack/v5"
-
-	"github.com/blobbus/blobbus/bus"
 	"github.com/blobbus/blobbus/objectstore/internal/jsapi"
 	"github.com/blobbus/blobbus/objectstore/internal/wire"
 )
 
-// Version is the format of every value in the ledger.
-const Version = 1
-
-// The first token of a KV key says what its value is.
-const (
-	blobTable     = "blob."
-	claimTable    = "claim."
-	leaseTable    = "lease."
-	manifestTable = "manifest."
-	// KeeperKey is the one key that an empty installation has.
-	KeeperKey = "housekeeper"
-)
-
-// goneHeader marks a notice that a key was purged, which NATS does not announce.
-const goneHeader = "Blobbus-Gone"
-
-// Bucket names the KV bucket of a namespace.
-func Bucket(namespace string) string { return namespace + "_ledger" }
-
-// Stream names the stream behind it.
-func Stream(namespace string) string { return "KV_" + Bucket(namespace) }
-
-// Subjects returns the stream's subjects, and those on which NATS republishes
-// each write for the mirrors.
-func Subjects(namespace string) (stored, feed string) {
-	return "$KV." + Bucket(namespace) + ".>", namespace + ".ledger.>"
+// A Policy is the part of a BlobServer's settings that gives records meaning.
+type Policy struct {
+	Retention time.Duration
+	HasHA     bool
 }
 
 // A Ledger is one BlobServer's access to the ledger. It is safe to share.
 type Ledger struct {
-	*Mirror
-	api          *jsapi.API
-	stream       string
-	prefix, feed string
+	Policy    Policy
+	View      View
+	Leases    Leases
+	Manifests Manifests
+	Orphans   Orphans
+	Election  Election
+
+	store *store
 
 	mu     sync.Mutex
 	groups map[wire.Key]*group
@@ -57,134 +39,56 @@ type Ledger struct {
 
 // Open loads the ledger, whose stream must exist, and follows it until Close.
 func Open(ctx context.Context, api *jsapi.API, policy Policy, log *slog.Logger) (*Ledger, error) {
-	namespace := api.Bus.Namespace()
-	stored, feed := Subjects(namespace)
-	l := &Ledger{
-		api: api, stream: Stream(namespace), groups: map[wire.Key]*group{},
-		prefix: strings.TrimSuffix(stored, ">"), feed: strings.TrimSuffix(feed, ">"),
-	}
-	l.Mirror = newMirror(l, policy, log)
-	if err := l.start(ctx); err != nil {
-		return nil, err
-	}
-	return l, nil
-}
-
-func blobKey(key wire.Key) string { return blobTable + bus.Token(key.Job()) + "." + key.Name() }
-
-type versioned struct {
-	Version int                `msgpack:"v"`
-	Value   msgpack.RawMessage `msgpack:"value"`
-}
-
-func encode(value any) ([]byte, error) {
-	raw, err := bus.Marshal(value)
+	m, err := startMirror(ctx, api, policy, log)
 	if err != nil {
 		return nil, err
 	}
-	return bus.Marshal(versioned{Version, raw})
+	s := &store{m}
+	return &Ledger{
+		Policy: policy, View: View{m}, Leases: Leases{s}, Manifests: Manifests{s}, Orphans: Orphans{s}, Election: Election{s},
+		store: s, groups: map[wire.Key]*group{},
+	}, nil
 }
 
-func decode[T any](name string, data []byte) (*T, error) {
-	var v versioned
-	value := new(T)
-	err := bus.Unmarshal(data, &v)
-	if err == nil && v.Version == Version {
-		err = bus.Unmarshal(v.Value, value)
-	}
-	if r, ok := any(value).(*Record); ok && err == nil && v.Version == Version && (r.Key.IsZero() || r.Local == nil) {
-		err = errors.New("it has no key or no copy")
-	}
-	switch {
-	case err != nil:
-		return nil, bus.Errorf(bus.ErrVersion, "ledger entry %s is unreadable (%w): restore or purge it", name, err)
-	case v.Version != Version:
-		return nil, bus.Errorf(bus.ErrVersion, "ledger entry %s has format %d and this Blobbus knows format %d: upgrade it", name, v.Version, Version)
-	}
-	return value, nil
-}
+// Close stops following the ledger.
+func (l *Ledger) Close() { l.store.close() }
 
-// read asks the leader, and corrects the mirror with what it learns. The value
-// is nil and the revision zero if the key is not there.
-func read[T any](ctx context.Context, l *Ledger, name string) (*T, uint64, error) {
-	known := l.revisionOf(name)
-	msg, err := l.api.Get(ctx, l.stream, jsapi.Query{LastOn: l.prefix + name})
-	if errors.Is(err, jsapi.ErrNoMessage) {
-		l.doubt(name, known)
-		return nil, 0, nil
-	}
-	if err != nil {
-		return nil, 0, err
-	}
-	value, err := decode[T](name, msg.Data)
-	l.apply(name, msg.Seq, msg.Data)
-	return value, msg.Seq, err
-}
+// Now returns JetStream's time, on which all BlobServers agree.
+func (l *Ledger) Now() Time { return l.store.now() }
 
-var errTooLarge = errors.New("it would not fit one NATS message")
+// Revision returns how far the mirror has followed the ledger.
+func (l *Ledger) Revision() uint64 { return l.store.revision() }
 
-// write stores a value if the key is still at a revision. If not, the error is
-// jsapi.ErrMismatch.
-func (l *Ledger) write(ctx context.Context, name string, value any, revision uint64) (uint64, error) {
-	data, err := encode(value)
-	if err != nil {
-		return 0, err
-	}
-	// As with chunks, leave room for the base64 of a read at the leader.
-	if limit := l.api.Bus.Conn().MaxPayload(); int64(len(data)) > min(limit*3/4-1024, 512<<10) {
-		return 0, wire.Invalid("the ledger entry has grown to %d bytes and %w: use fewer holds or shorter names", len(data), errTooLarge)
-	}
-	subject := l.prefix + name
-	if l.api.Domain != "" {
-		subject = l.api.Subject(subject) // A bare $KV subject does not cross a leaf link.
-	}
-	revision, err = l.api.Publish(ctx, &nats.Msg{Subject: subject, Header: jsapi.Expect("", revision), Data: data})
-	if err == nil {
-		l.apply(name, revision, data)
-	}
-	return revision, err
-}
+// Sync waits until the mirror has every write made before the call, and
+// returns the ledger's revision.
+func (l *Ledger) Sync(ctx context.Context) (uint64, error) { return l.store.sync(ctx) }
 
-// remove purges a key up to a revision, sparing any later write and leaving no
-// marker. A purge is not a compare-and-set, so the value must be a final one.
-func (l *Ledger) remove(ctx context.Context, name string, revision uint64) error {
-	if revision == 0 {
-		return nil
+// RevisionFor returns the revision with which to date a caller's new hold.
+//
+// The caller may have seen a deletion finish that this mirror has not heard of
+// yet. A late repeat of that deletion must spare the hold, so the mirror first
+// catches up. The caller's own number is never used: a hold dated ahead of the
+// ledger could not be deleted.
+func (l *Ledger) RevisionFor(ctx context.Context, c wire.Caller) uint64 {
+	if c.Seen > l.Revision() {
+		_, _ = l.Sync(ctx) // If this fails, so will the write of the hold.
 	}
-	if err := l.api.Purge(ctx, l.stream, l.prefix+name, revision); err != nil {
-		return err
-	}
-	l.forget(name, revision)
-	return l.api.Bus.Conn().PublishMsg(&nats.Msg{Subject: l.feed + name, Header: nats.Header{goneHeader: {strconv.FormatUint(revision, 10)}}})
-}
-
-// retry repeats a read-change-write step that lost a race.
-func retry(ctx context.Context, step func() error) error {
-	var backoff jsapi.Backoff
-	for try := 0; ; try++ {
-		err := step()
-		if !errors.Is(err, jsapi.ErrMismatch) {
-			return err
-		}
-		if try > 1 && !backoff.Again(ctx) {
-			return bus.Errorf(wire.ErrUnavailable, "too many BlobServers change one ledger entry at once: try again")
-		}
-	}
-}
-
-// Get returns a key's record from the leader, or nil.
-func (l *Ledger) Get(ctx context.Context, key wire.Key) (*Record, error) {
-	r, _, err := read[Record](ctx, l, blobKey(key))
-	return r, err
-}
-
-// Erase removes a record that is deleting, once its copies are gone.
-func (l *Ledger) Erase(ctx context.Context, e Entry) error {
-	return l.remove(ctx, blobKey(e.Key), e.Revision)
+	return l.Revision()
 }
 
 // An Entry is a record, which may be nil, and its revision.
 type Entry struct {
 	*Record
 	Revision uint64
+}
+
+// Get returns a key's record from the ledger's leader, or nil.
+func (l *Ledger) Get(ctx context.Context, key wire.Key) (*Record, error) {
+	r, _, err := read[Record](ctx, l.store, blobKey(key))
+	return r, err
+}
+
+// Erase removes a record that is marked as deleting. Its copies must be gone.
+func (l *Ledger) Erase(ctx context.Context, e Entry) error {
+	return l.store.remove(ctx, blobKey(e.Key), e.Revision)
 }

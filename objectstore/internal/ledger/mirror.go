@@ -19,21 +19,20 @@ import (
 
 const (
 	feedBacklog = 8192
-	loadBatch   = 4096
 	// feedSilence is how long a write may be missing from the feed before the
 	// mirror gives up on it and loads again.
 	feedSilence = 500 * time.Millisecond
 )
 
-// A Mirror is an indexed copy of the ledger in memory, which makes a sweep
+// A mirror is an indexed copy of the ledger in memory, which makes a sweep
 // cost what is due. NATS republishes every write with its sequence, so a missed
 // one shows as a gap, and the mirror then loads again. No consumer is involved.
-//
-// It may be behind: what deletes anything checks by compare-and-set.
-type Mirror struct {
-	l      *Ledger
-	policy Policy
-	log    *slog.Logger
+type mirror struct {
+	api          *jsapi.API
+	stream       string
+	prefix, feed string // of the stream's subjects, and of the republished ones
+	policy       Policy
+	log          *slog.Logger
 
 	sub    *nats.Subscription
 	writes chan *nats.Msg
@@ -46,23 +45,22 @@ type Mirror struct {
 	mu       sync.RWMutex
 	index    *index
 	cursor   uint64        // every write up to here is in the index
-	whole    uint64        // the index lacks no key once the cursor is here
+	complete uint64        // the index lacks no key once the cursor is here
 	created  time.Time     // of the stream
 	advanced chan struct{} // closed when the cursor moves, if anyone waits
 }
 
-func newMirror(l *Ledger, policy Policy, log *slog.Logger) *Mirror {
-	return &Mirror{
-		l: l, policy: policy, log: log, clock: clock{epoch: time.Now()}, index: newIndex(policy),
+func startMirror(ctx context.Context, api *jsapi.API, policy Policy, log *slog.Logger) (_ *mirror, err error) {
+	stored, feed := Subjects(api.Bus.Namespace())
+	m := &mirror{
+		api: api, stream: Stream(api.Bus.Namespace()), prefix: strings.TrimSuffix(stored, ">"), feed: strings.TrimSuffix(feed, ">"),
+		policy: policy, log: log, clock: clock{epoch: time.Now()}, index: newIndex(policy),
 		writes: make(chan *nats.Msg, feedBacklog), stale: make(chan struct{}, 1),
 	}
-}
-
-func (m *Mirror) start(ctx context.Context) (err error) {
-	ctx, unguard := m.l.api.Bus.Guard(ctx, m.l.feed+">")
+	ctx, unguard := m.api.Bus.Guard(ctx, m.feed+">")
 	defer unguard()
-	if m.sub, err = m.l.api.Bus.Conn().ChanSubscribe(m.l.feed+">", m.writes); err != nil {
-		return err
+	if m.sub, err = m.api.Bus.Conn().ChanSubscribe(m.feed+">", m.writes); err != nil {
+		return nil, err
 	}
 	// The ledger may be between two leaders.
 	var backoff jsapi.Backoff
@@ -70,34 +68,31 @@ func (m *Mirror) start(ctx context.Context) (err error) {
 		err = m.load(ctx)
 	}
 	if err != nil {
-		return errors.Join(fmt.Errorf("load the ledger: %w", err), m.sub.Unsubscribe())
+		return nil, errors.Join(fmt.Errorf("load the ledger: %w", err), m.sub.Unsubscribe())
 	}
 	ctx, m.stop = context.WithCancel(context.Background())
 	m.done.Go(func() { m.follow(ctx) })
-	return nil
+	return m, nil
 }
 
-// Close stops following the ledger.
-func (m *Mirror) Close() {
+func (m *mirror) close() {
 	m.stop()
 	m.done.Wait()
 	_ = m.sub.Unsubscribe() // Fails only if the connection is closed.
 }
 
-// Now returns JetStream's time, on which all BlobServers agree.
-func (m *Mirror) Now() Time { return m.clock.at(time.Now()) }
+func (m *mirror) now() Time { return m.clock.at(time.Now()) }
 
-// Revision returns how far the mirror has followed the ledger.
-func (m *Mirror) Revision() uint64 {
+func (m *mirror) revision() uint64 {
 	m.mu.RLock()
 	defer m.mu.RUnlock()
 	return m.cursor
 }
 
 // head asks the leader for the last revision, and sets the clock.
-func (m *Mirror) head(ctx context.Context) (revision uint64, created time.Time, err error) {
+func (m *mirror) head(ctx context.Context) (revision uint64, created time.Time, err error) {
 	asked := time.Now()
-	info, err := m.l.api.Info(ctx, m.l.stream)
+	info, err := m.api.Info(ctx, m.stream)
 	if err != nil {
 		return 0, created, err
 	}
@@ -105,10 +100,8 @@ func (m *Mirror) head(ctx context.Context) (revision uint64, created time.Time, 
 	return info.State.LastSeq, info.Created, nil
 }
 
-// Sync waits until the mirror has every write made before the call, and
-// returns the ledger's revision.
-func (m *Mirror) Sync(ctx context.Context) (uint64, error) {
-	before := m.Revision()
+func (m *mirror) sync(ctx context.Context) (uint64, error) {
+	before := m.revision()
 	revision, created, err := m.head(ctx)
 	if err != nil {
 		return 0, err
@@ -123,7 +116,7 @@ func (m *Mirror) Sync(ctx context.Context) (uint64, error) {
 	return revision, m.reach(ctx, revision)
 }
 
-func (m *Mirror) askLoad() {
+func (m *mirror) askLoad() {
 	select {
 	case m.stale <- struct{}{}:
 	default:
@@ -131,10 +124,10 @@ func (m *Mirror) askLoad() {
 }
 
 // reach waits until the mirror has every write up to a revision.
-func (m *Mirror) reach(ctx context.Context, revision uint64) error {
+func (m *mirror) reach(ctx context.Context, revision uint64) error {
 	for deadline := time.Now().Add(jsapi.Patience); time.Now().Before(deadline); {
 		m.mu.Lock()
-		if m.cursor >= max(revision, m.whole) {
+		if m.cursor >= max(revision, m.complete) {
 			m.mu.Unlock()
 			return nil
 		}
@@ -155,7 +148,7 @@ func (m *Mirror) reach(ctx context.Context, revision uint64) error {
 }
 
 // advance is called with mu held.
-func (m *Mirror) advance(revision uint64) {
+func (m *mirror) advance(revision uint64) {
 	m.cursor = revision
 	if m.advanced != nil {
 		close(m.advanced)
@@ -163,7 +156,7 @@ func (m *Mirror) advance(revision uint64) {
 	}
 }
 
-func (m *Mirror) follow(ctx context.Context) {
+func (m *mirror) follow(ctx context.Context) {
 	for ctx.Err() == nil {
 		select {
 		case <-ctx.Done():
@@ -180,8 +173,8 @@ func (m *Mirror) follow(ctx context.Context) {
 }
 
 // take applies one message of the feed, and reports false at a gap.
-func (m *Mirror) take(msg *nats.Msg) bool {
-	name := strings.TrimPrefix(msg.Subject, m.l.feed)
+func (m *mirror) take(msg *nats.Msg) bool {
+	name := strings.TrimPrefix(msg.Subject, m.feed)
 	if gone := msg.Header.Get(goneHeader); gone != "" {
 		revision, _ := strconv.ParseUint(gone, 10, 64)
 		m.forget(name, revision)
@@ -197,94 +190,9 @@ func (m *Mirror) take(msg *nats.Msg) bool {
 	return revision <= m.cursor
 }
 
-func (m *Mirror) reload(ctx context.Context) {
-	if err := m.load(ctx); err != nil && ctx.Err() == nil {
-		m.log.Debug("cannot load the ledger yet", "error", err)
-		_ = jsapi.Sleep(ctx, 100*time.Millisecond)
-	}
-	select {
-	case <-m.stale: // Asked for while this load ran.
-	default:
-	}
-}
-
-// load reads the whole ledger. Writes made meanwhile wait in the feed.
-func (m *Mirror) load(ctx context.Context) error {
-	for len(m.writes) > 0 {
-		<-m.writes
-	}
-	revision, created, err := m.head(ctx)
-	if err != nil {
-		return err
-	}
-	fresh := newIndex(m.policy)
-	next := uint64(1)
-	put := func(s jsapi.Stored) {
-		fresh.put(strings.TrimPrefix(s.Subject, m.l.prefix), s.Seq, s.Data)
-		next = s.Seq + 1
-	}
-	for next <= revision {
-		if n := m.loadBatch(ctx, next, put); n > 0 {
-			continue
-		}
-		// A replica has no more, or is behind, or is silent: the leader knows.
-		s, err := m.l.api.Get(ctx, m.l.stream, jsapi.Query{Seq: next, NextOn: m.l.prefix + ">"})
-		if errors.Is(err, jsapi.ErrNoMessage) {
-			break
-		}
-		if err != nil {
-			return err
-		}
-		put(s)
-	}
-	// A key that was rewritten during the load may have been passed over, and
-	// comes only with the feed.
-	whole, _, err := m.head(ctx)
-	if err != nil {
-		return err
-	}
-	m.mu.Lock()
-	defer m.mu.Unlock()
-	m.index, m.created, m.whole = fresh, created, whole
-	m.advance(revision)
-	return nil
-}
-
-// loadBatch passes on what one batched direct get gives, and returns how many.
-func (m *Mirror) loadBatch(ctx context.Context, from uint64, put func(jsapi.Stored)) (n int) {
-	nc := m.l.api.Bus.Conn()
-	msgs := make(chan *nats.Msg, loadBatch+1)
-	sub, err := nc.ChanSubscribe(nc.NewInbox(), msgs)
-	if err != nil {
-		return 0
-	}
-	defer func() { _ = sub.Unsubscribe() }()
-	req := m.l.api.DirectGet(m.l.stream, jsapi.Query{Seq: from, NextOn: m.l.prefix + ">", Batch: loadBatch, MaxBytes: 4 << 20})
-	if req.Reply = sub.Subject; nc.PublishMsg(req) != nil {
-		return 0
-	}
-	ctx, stop := m.l.api.Patient(ctx)
-	defer stop()
-	// A reconnect can cut a piece out of the batch. Each message names the one
-	// before it, which shows that.
-	for last := "0"; ; n++ {
-		select {
-		case <-ctx.Done():
-			return n
-		case msg := <-msgs:
-			s := jsapi.Delivered(msg)
-			if s.Seq == 0 || msg.Header.Get("Nats-Last-Sequence") != last {
-				return n
-			}
-			put(s)
-			last = strconv.FormatUint(s.Seq, 10)
-		}
-	}
-}
-
 // apply takes in a value that this BlobServer wrote or read, ahead of the feed.
 // One that the feed has passed may have been removed since.
-func (m *Mirror) apply(name string, revision uint64, data []byte) {
+func (m *mirror) apply(name string, revision uint64, data []byte) {
 	m.mu.Lock()
 	defer m.mu.Unlock()
 	if revision > m.cursor || m.index.revisions[name] != 0 {
@@ -292,16 +200,16 @@ func (m *Mirror) apply(name string, revision uint64, data []byte) {
 	}
 }
 
-func (m *Mirror) forget(name string, upTo uint64) {
+func (m *mirror) forget(name string, upTo uint64) {
 	m.mu.Lock()
 	defer m.mu.Unlock()
 	m.index.drop(name, upTo)
 }
 
-// doubt is called when the leader does not have a key that the mirror had at a
+// noteAbsent is called when the leader does not have a key that the mirror had at a
 // revision. A leader that has lost its quorum can be wrong, so a live record,
 // which keeps its uploads from the sweep, goes only by a new load.
-func (m *Mirror) doubt(name string, revision uint64) {
+func (m *mirror) noteAbsent(name string, revision uint64) {
 	m.mu.Lock()
 	defer m.mu.Unlock()
 	if b := m.index.blobs[name]; b != nil && b.Live() {
@@ -313,7 +221,7 @@ func (m *Mirror) doubt(name string, revision uint64) {
 	m.index.drop(name, revision)
 }
 
-func (m *Mirror) revisionOf(name string) uint64 {
+func (m *mirror) revisionOf(name string) uint64 {
 	m.mu.RLock()
 	defer m.mu.RUnlock()
 	return m.index.revisions[name]

@@ -14,8 +14,8 @@ type Change func(*Record) (*Record, error)
 // A Result is the state that a Change left.
 type Result struct {
 	Entry
-	// Doomed is set for the one caller whose change deleted the blob.
-	Doomed bool
+	// Deleted is set for the one caller whose change deleted the blob.
+	Deleted bool
 }
 
 type change struct {
@@ -58,7 +58,8 @@ func (l *Ledger) Update(ctx context.Context, key wire.Key, apply Change) (Result
 	<-g.turn
 
 	l.mu.Lock()
-	if g.members--; g.members == 0 {
+	g.members--
+	if g.members == 0 {
 		delete(l.groups, key)
 	}
 	l.mu.Unlock()
@@ -69,18 +70,18 @@ func (l *Ledger) commit(ctx context.Context, key wire.Key, batch []*change) {
 	name := blobKey(key)
 	// The mirror's record is a guess that the write itself checks. A decision
 	// that needs no write has to rest on the leader's.
-	e, guess := l.Peek(key), true
+	e, guess := l.View.Peek(key), true
 	err := retry(ctx, func() (err error) {
 		for ; ; guess = false {
 			if !guess {
-				if e.Record, e.Revision, err = read[Record](ctx, l, name); err != nil {
+				if e.Record, e.Revision, err = read[Record](ctx, l.store, name); err != nil {
 					return err
 				}
 			}
 			next := applyAll(e.Record, batch)
 			if next != e.Record {
 				guess, e.Record = false, next
-				e.Revision, err = l.write(ctx, name, next, e.Revision)
+				e.Revision, err = l.store.write(ctx, name, next, e.Revision)
 				return err
 			}
 			if !guess {
@@ -112,10 +113,13 @@ func applyAll(r *Record, batch []*change) *Record {
 		if next, c.err = c.apply(r); c.err == nil {
 			r = next
 		}
-		c.result = Result{Entry: Entry{Record: r}, Doomed: before.Live() && !r.Live()}
+		c.result = Result{Entry: Entry{Record: r}, Deleted: before.Live() && !r.Live()}
 	}
 	return r
 }
+
+// Unchanged is the Change that does nothing.
+func Unchanged(r *Record) (*Record, error) { return r, nil }
 
 // IfLive makes a Change of a rule that has nothing to do when the blob is gone.
 func IfLive(rule func(*Record) *Record) Change {

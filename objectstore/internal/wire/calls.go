@@ -49,6 +49,9 @@ type Wait struct {
 	Server  string `msgpack:"server,omitempty"`
 }
 
+// PendingAt is the answer that makes the caller ask one BlobServer again.
+func PendingAt(server string) Wait { return Wait{Pending: true, Server: server} }
+
 // Waiting returns w, from any answer that embeds it.
 func (w Wait) Waiting() Wait { return w }
 
@@ -112,8 +115,8 @@ type Begin struct {
 
 // Begun answers Begin.
 type Begun struct {
-	Layout   Layout `msgpack:"layout"`
-	Familiar bool   `msgpack:"familiar,omitempty"` // the job has an artifact of this size and head
+	Layout     Layout `msgpack:"layout"`
+	HasSimilar bool   `msgpack:"familiar,omitempty"` // the job has an artifact of this size and head
 }
 
 // Commit turns an upload into a blob. With no Location it asks to join an
@@ -143,6 +146,9 @@ func (c Commit) Check() error {
 	}
 	return cmp.Or(CheckJob(c.Job), c.Kind.Check(), c.Hold.Check())
 }
+
+// WantsHACopy reports whether the blob gets an HA copy, now or in the background.
+func (c Commit) WantsHACopy() bool { return c.Durable || c.Kind == Artifact }
 
 // Key returns the key that the blob will have.
 func (c Commit) Key() Key {

@@ -27,7 +27,7 @@ type Info struct {
 	Lost         bool      `msgpack:"lost,omitempty" json:"lost"`
 }
 
-// A Hold is a named claim on a blob.
+// A Hold keeps a blob from being deleted.
 type Hold struct {
 	Name      string    `msgpack:"name" json:"name"`
 	Expires   time.Time `msgpack:"expires,omitempty" json:"expires,omitzero"`

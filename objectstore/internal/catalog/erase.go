@@ -1,0 +1,89 @@
+package catalog
+
+import (
+	"context"
+	"time"
+
+	"github.com/blobbus/blobbus/objectstore/internal/ledger"
+	"github.com/blobbus/blobbus/objectstore/internal/wire"
+)
+
+const (
+	erasers        = 4
+	erasureBacklog = 4096
+)
+
+// Erase purges the copies of a record that is marked as deleting, and then
+// removes the record.
+//
+// The mark was written by compare-and-set. A hold that raced it either won and
+// kept the blob, or saw the mark and failed. A new put of the same bytes has
+// another upload, which this leaves alone.
+func (c *Catalog) Erase(ctx context.Context, e ledger.Entry) error {
+	if e.Record == nil || !e.Deleting {
+		return nil
+	}
+	start := time.Now()
+	remove := c.Buckets.Remove
+	if e.Key.Kind() != wire.Artifact {
+		remove = c.Buckets.RemoveLast
+	}
+	for _, loc := range e.Uploads() {
+		// A bucket that is down must not keep the key from being put again.
+		// What stays there is an orphan, which the sweep finds.
+		if !c.Buckets.IsDown(loc.Bucket) {
+			_ = remove(ctx, e.Key, loc)
+		}
+	}
+	err := c.Ledger.Erase(ctx, e)
+	c.Observe("purge", e.Size, start, err)
+	return err
+}
+
+// RemoveOrphan purges an upload, unless a record names it or a commit that is
+// under way comes to name it. The key is as for [tier.Buckets.Remove].
+func (c *Catalog) RemoveOrphan(ctx context.Context, key wire.Key, loc wire.Location) (removed bool, err error) {
+	return c.Ledger.Orphans.Remove(ctx, loc.Bucket, loc.Upload, func() error { return c.Buckets.Remove(ctx, key, loc) })
+}
+
+// eraseNow leaves a failure to the housekeeper, who sees the mark.
+func (c *Catalog) eraseNow(ctx context.Context, e ledger.Entry) { _ = c.Erase(ctx, e) }
+
+// eraseLater takes the purges off the caller's path, while the backlog allows.
+func (c *Catalog) eraseLater(ctx context.Context, e ledger.Entry) {
+	select {
+	case c.erasures <- e:
+	default:
+		c.eraseNow(ctx, e)
+	}
+}
+
+func (c *Catalog) startErasers() {
+	ctx, stop := context.WithCancel(context.Background())
+	c.erasures, c.stopErasers = make(chan ledger.Entry, erasureBacklog), stop
+	for range erasers {
+		c.erasers.Go(func() {
+			for {
+				select {
+				case <-ctx.Done():
+					return
+				case e := <-c.erasures:
+					c.eraseNow(ctx, e)
+				}
+			}
+		})
+	}
+}
+
+func (c *Catalog) closeErasers(ctx context.Context) {
+	defer c.erasers.Wait()
+	defer c.stopErasers()
+	for ctx.Err() == nil {
+		select {
+		case e := <-c.erasures:
+			c.eraseNow(ctx, e)
+		default:
+			return
+		}
+	}
+}

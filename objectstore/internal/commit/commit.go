@@ -1,0 +1,238 @@
+// Package commit turns a writer's upload into a blob.
+//
+// A commit checks that the chunks are there, writes the record with its first
+// hold, writes the meta message, and waits for the HA copy if asked to. The
+// writer may repeat it at any point, and the repeat does what is still missing.
+package commit
+
+import (
+	"context"
+	"crypto/sha256"
+	"errors"
+	"sync/atomic"
+
+	"golang.org/x/sync/errgroup"
+
+	"github.com/blobbus/blobbus/bus"
+	"github.com/blobbus/blobbus/objectstore/internal/catalog"
+	"github.com/blobbus/blobbus/objectstore/internal/ledger"
+	"github.com/blobbus/blobbus/objectstore/internal/quota"
+	"github.com/blobbus/blobbus/objectstore/internal/repair"
+	"github.com/blobbus/blobbus/objectstore/internal/wire"
+	"github.com/blobbus/blobbus/objectstore/internal/work"
+)
+
+// maxRounds bounds how often a commit starts over because its record changed.
+const maxRounds = 16
+
+// A Committer serves the calls of writers. It is safe to share.
+type Committer struct {
+	cat      *catalog.Catalog
+	quota    *quota.Quota
+	repairer *repair.Repairer
+	bytesPut atomic.Int64
+}
+
+// New returns a Committer.
+func New(cat *catalog.Catalog, q *quota.Quota, repairer *repair.Repairer) *Committer {
+	return &Committer{cat: cat, quota: q, repairer: repairer}
+}
+
+// BytesPut returns the size of all the blobs that this Committer has recorded.
+func (c *Committer) BytesPut() int64 { return c.bytesPut.Load() }
+
+// Begin refuses an artifact that cannot fit before it is sent, and says whether
+// it may be stored already.
+func (c *Committer) Begin(ctx context.Context, req wire.Begin) (wire.Begun, error) {
+	begun := wire.Begun{Layout: c.cat.Buckets.Layout}
+	if err := wire.CheckJob(req.Job); err != nil || req.Size < 0 {
+		return begun, err
+	}
+	begun.HasSimilar = c.cat.Ledger.View.HasSimilar(req.Job, req.Size, req.Head)
+	if begun.HasSimilar {
+		return begun, nil
+	}
+	return begun, c.quota.Announce(ctx, req.Job, req.Size)
+}
+
+// Commit records a blob. The caller has checked the request's hold.
+func (c *Committer) Commit(ctx context.Context, req wire.Commit) (wire.Placed, error) {
+	if err := c.check(req); err != nil {
+		return wire.Placed{}, err
+	}
+	for range maxRounds {
+		r, added, err := c.record(ctx, req)
+		switch {
+		case errors.Is(err, ledger.ErrRaced):
+			continue
+		case errors.Is(err, work.ErrPending):
+			return wire.Placed{Wait: wire.PendingAt(c.cat.ID)}, nil
+		case err != nil:
+			return wire.Placed{}, err
+		}
+		c.cat.AnnounceBlob(wire.Committed, r)
+		placed, err := c.AwaitCopy(ctx, r, req.Hold, req.Durable)
+		placed.Added = added
+		return placed, err
+	}
+	return wire.Placed{}, bus.Errorf(wire.ErrUnavailable, "blob %s is put and deleted too fast to commit: try again", req.Key())
+}
+
+func (c *Committer) check(req wire.Commit) error {
+	if err := req.Check(); err != nil {
+		return err
+	}
+	switch {
+	case len(req.Digest) != sha256.Size:
+		return wire.Invalid("the digest has %d bytes: send the %d of a SHA-256", len(req.Digest), sha256.Size)
+	case req.Location == nil && req.Kind == wire.Artifact:
+		return nil
+	case req.Location == nil:
+		return wire.Invalid("the commit names no upload")
+	}
+	if err := req.Location.Check(c.cat.API.Bus.Namespace(), req.Size); err != nil {
+		return err
+	}
+	if bucket := req.Location.Bucket; wire.TierOf(bucket) != wire.LocalTier || wire.InMemory(bucket) && req.Kind != wire.Message {
+		return wire.Invalid("bucket %s does not take a new %s: ask for the layout", bucket, req.Kind)
+	}
+	// Deleting one of two blobs that share an upload would take the other's bytes.
+	if owner := c.cat.Ledger.View.Owner(req.Location.Upload); owner.Record != nil && owner.Key != req.Key() {
+		return wire.Invalid("upload %s belongs to another blob", req.Location.Upload)
+	}
+	return nil
+}
+
+// record returns the blob's record once it has the request's hold, and the bytes
+// that this call added to the store.
+func (c *Committer) record(ctx context.Context, req wire.Commit) (r *ledger.Record, added int64, err error) {
+	key := req.Key()
+	// A message's key is new unless this call is a repeat, and then the write of
+	// the record fails and the next round finds it. That saves a read.
+	old := c.cat.Ledger.View.Peek(key).Record
+	if old != nil || req.Kind == wire.Artifact {
+		if old, err = c.cat.Ledger.Get(ctx, key); err != nil {
+			return nil, 0, err
+		}
+	}
+	switch {
+	case old != nil && req.Location != nil && old.FirstUpload == req.Location.Upload:
+		r, err = c.complete(ctx, old, c.repairer.EnsureObject, func() error { return c.cat.Buckets.RequireWhole(ctx, *old.Local, old.Size) })
+		return r, 0, err
+	case old.Live():
+		r, err = c.deduplicate(ctx, old, req)
+		return r, 0, err
+	case req.Location == nil:
+		return nil, 0, wire.NotFound(key)
+	case old != nil:
+		if err := c.cat.Erase(ctx, c.cat.Ledger.View.Peek(key)); err != nil {
+			return nil, 0, err
+		}
+	}
+	r, err = c.create(ctx, req)
+	return r, req.Size, err
+}
+
+// create writes the record of a new blob, with its first hold.
+func (c *Committer) create(ctx context.Context, req wire.Commit) (*ledger.Record, error) {
+	loc := *req.Location
+	chunksExist := func() error { return nil }
+	switch {
+	case req.Kind == wire.Artifact:
+		// Check that the chunks exist before writing the record. Otherwise a
+		// delayed repeat of this commit could recreate a blob that was deleted
+		// meanwhile, and another put of the same bytes could come to rely on it.
+		if err := c.cat.Buckets.RequireWhole(ctx, loc, req.Size); err != nil {
+			return nil, err
+		}
+	case loc.Chunks(req.Size) > 1:
+		// Nobody else knows a message's key yet, so this check can run beside
+		// the writes. For a single chunk, the meta message's condition is enough.
+		var counting errgroup.Group
+		counting.Go(func() error { return c.cat.Buckets.RequireWhole(ctx, loc, req.Size) })
+		defer counting.Wait() //nolint:errcheck // This only waits for the goroutine.
+		chunksExist = counting.Wait
+	}
+
+	release, err := c.quota.Admit(ctx, c.needOf(req))
+	if err != nil {
+		return nil, err
+	}
+	r, err := c.cat.Update(ctx, req.Key(), c.cat.Ledger.Create(req, c.cat.Ledger.RevisionFor(ctx, req.Caller), c.cat.ID))
+	release()
+	if err != nil {
+		return nil, err
+	}
+	c.bytesPut.Add(req.Size)
+	return c.complete(ctx, r, c.repairer.MakeObject, chunksExist)
+}
+
+func (c *Committer) needOf(req wire.Commit) quota.Need {
+	n := quota.Need{Job: req.Job, Size: req.Size}
+	if !wire.InMemory(req.Location.Bucket) {
+		n.Local = req.Location.Stored
+	}
+	if req.WantsHACopy() && c.cat.Ledger.Policy.HasHA {
+		n.HA, n.Awaiting = req.Location.Stored, req.Size
+	}
+	return n
+}
+
+// complete does what follows the record: it makes the upload an object, and
+// takes the record back if the upload turns out to have been swept.
+//
+// An upload is purged whole. So if all its chunks were counted at any time, and
+// the last one is there when the meta message is written, all of them are.
+func (c *Committer) complete(ctx context.Context, r *ledger.Record, makeObject func(context.Context, *ledger.Record, wire.Location) error, chunksExist func() error) (*ledger.Record, error) {
+	if !r.Live() {
+		return nil, bus.Errorf(wire.ErrNotFound, "blob %s was deleted as soon as it was stored", r.Key)
+	}
+	if r.Verified {
+		return r, nil
+	}
+	err := makeObject(ctx, r, *r.Local)
+	if err == nil {
+		err = chunksExist()
+	}
+	if !errors.Is(err, wire.ErrExpired) {
+		return r, err
+	}
+	left, _ := c.cat.UpdateNow(ctx, r.Key, ledger.Disown(r.FirstUpload))
+	switch {
+	case !left.Live():
+	case left.FirstUpload == r.FirstUpload && left.Verified && !left.Lost && left.Local.Upload != r.Local.Upload:
+		return left, nil // Another put's upload has taken this one's place.
+	default:
+		c.repairer.Launch(left, repair.EveryByte) // Others rely on the record, so it is marked as lost instead.
+	}
+	return nil, err
+}
+
+// AwaitCopy answers a commit or a hold. It starts the HA copy if one is due, and
+// for a durable call waits for it. That wait does not use up the call's hold.
+func (c *Committer) AwaitCopy(ctx context.Context, r *ledger.Record, hold wire.HoldSpec, durable bool) (wire.Placed, error) {
+	policy := c.cat.Ledger.Policy
+	for r.AwaitsCopy(policy.HasHA) {
+		copying := c.repairer.Launch(r, repair.MissingCopies)
+		if !durable {
+			break
+		}
+		_, err := copying.Poll(ctx)
+		if errors.Is(err, work.ErrPending) {
+			if hold.TTL > 0 {
+				_, _ = c.cat.Update(ctx, r.Key, ledger.Prolong(hold.Name, c.cat.Ledger.Now().Add(hold.TTL))) // The next poll tries again.
+			}
+			return wire.Placed{Wait: wire.PendingAt(c.cat.ID)}, nil
+		}
+		if err == nil {
+			r, err = c.cat.Get(ctx, r.Key)
+		}
+		if err != nil {
+			return wire.Placed{}, err
+		}
+	}
+	if r.Lost && durable {
+		return wire.Placed{}, bus.Errorf(wire.ErrLost, "blob %s was damaged, or does not match its digest: put it again", r.Key)
+	}
+	return wire.Placed{Info: r.Info(policy)}, nil
+}

@@ -1,0 +1,152 @@
+// Package housekeeping does the work that no call asks for: it ends what has run
+// out, finishes what a dead BlobServer began, and reconciles the buckets with
+// the ledger. One BlobServer at a time does it, under a lease in the ledger.
+package housekeeping
+
+import (
+	"context"
+	"errors"
+	"sync"
+	"sync/atomic"
+	"time"
+
+	"github.com/blobbus/blobbus/objectstore/internal/catalog"
+	"github.com/blobbus/blobbus/objectstore/internal/jsapi"
+	"github.com/blobbus/blobbus/objectstore/internal/ledger"
+	"github.com/blobbus/blobbus/objectstore/internal/quota"
+	"github.com/blobbus/blobbus/objectstore/internal/repair"
+	"github.com/blobbus/blobbus/objectstore/internal/streamhold"
+	"github.com/blobbus/blobbus/objectstore/internal/wire"
+	"github.com/blobbus/blobbus/objectstore/internal/work"
+)
+
+const (
+	termTTL   = 2500 * time.Millisecond
+	termRenew = 500 * time.Millisecond
+)
+
+// Config has the settings of the same names in package server.
+type Config struct {
+	SweepInterval, UploadTimeout, Grace, ScrubInterval time.Duration
+	ScrubRate                                          int64
+}
+
+// A Housekeeper is one BlobServer's part in housekeeping, whether or not it has
+// the lease now. What it remembers only saves work, so a successor needs none of it.
+type Housekeeper struct {
+	cfg      Config
+	cat      *catalog.Catalog
+	ledger   *ledger.Ledger
+	quota    *quota.Quota
+	repairer *repair.Repairer
+	streams  *streamhold.Watcher
+
+	expiring sync.Mutex // one expiry at a time uses streams
+	failures work.Failures
+	scrub    scrubPosition
+	renewal  atomic.Pointer[renewal]
+
+	stop    context.CancelFunc
+	running sync.WaitGroup
+}
+
+// A renewal is the last moment at which the lease was known to be held.
+type renewal struct {
+	at         time.Time
+	reconnects uint64
+}
+
+// New returns a Housekeeper that does nothing until it is started or told to sweep.
+func New(cfg Config, cat *catalog.Catalog, q *quota.Quota, repairer *repair.Repairer, streams *streamhold.Watcher) *Housekeeper {
+	return &Housekeeper{cfg: cfg, cat: cat, ledger: cat.Ledger, quota: q, repairer: repairer, streams: streams, stop: func() {}}
+}
+
+// FirstRound contends for the lease once, so that a missing permission shows at
+// start-up.
+func (h *Housekeeper) FirstRound(ctx context.Context) (won bool, err error) {
+	won, err = h.contend(ctx)
+	if errors.Is(err, wire.ErrUnavailable) {
+		return false, nil
+	}
+	return won, err
+}
+
+// Start goes on from the first round, until Close.
+func (h *Housekeeper) Start(won bool) {
+	ctx, stop := context.WithCancel(context.Background())
+	h.stop = stop
+	h.running.Go(func() {
+		for ctx.Err() == nil {
+			if won {
+				won = h.serveTerm(ctx)
+			} else {
+				won = h.nextRound(ctx)
+			}
+		}
+	})
+}
+
+// Close stops housekeeping and gives up the lease, so that a successor need not
+// wait for it to run out.
+func (h *Housekeeper) Close(ctx context.Context) {
+	h.stop()
+	h.running.Wait()
+	if h.renewal.Load() != nil {
+		_, _ = h.ledger.Election.Contend(ctx, h.cat.ID, func(term *ledger.Term, _ bool) { term.Expires = 0 }) // If this fails it runs out.
+	}
+}
+
+// serveTerm keeps house until the first interruption, and reports whether the
+// lease is still held. Any interruption, be it a rival, a pause or a NATS
+// outage, may have kept holders from renewing too, so the next term begins with
+// a new grace.
+func (h *Housekeeper) serveTerm(ctx context.Context) (won bool) {
+	var term sync.WaitGroup
+	defer term.Wait()
+	termCtx, end := context.WithCancel(ctx)
+	defer end()
+	reconnects := h.reconnects()
+	h.renewal.Store(&renewal{time.Now(), reconnects})
+	term.Go(func() { h.takeOver(termCtx) })
+	for won = h.nextRound(ctx); won && h.uninterrupted(); won = h.nextRound(ctx) {
+		h.renewal.Store(&renewal{time.Now(), reconnects})
+	}
+	if ctx.Err() == nil {
+		h.cat.Log.Info("housekeeping stops: the lease was interrupted")
+	}
+	return won
+}
+
+func (h *Housekeeper) nextRound(ctx context.Context) (won bool) {
+	if jsapi.Sleep(ctx, termRenew) == nil {
+		won, _ = h.contend(ctx) // A failure is a round without the lease.
+	}
+	return won
+}
+
+func (h *Housekeeper) contend(ctx context.Context) (bool, error) {
+	// This also sets the clock, and shows any write that the mirror has missed.
+	if _, err := h.ledger.Sync(ctx); err != nil {
+		return false, err
+	}
+	return h.ledger.Election.Contend(ctx, h.cat.ID, func(term *ledger.Term, inherited bool) {
+		term.Expires = h.ledger.Now().Add(termTTL)
+		h.scrub.exchange(term, h.ledger.Now(), inherited)
+	})
+}
+
+// uninterrupted reports whether nothing suggests an interruption since the last
+// renewal. It keeps a sweep that wakes from a pause from skipping the grace.
+func (h *Housekeeper) uninterrupted() bool {
+	last := h.renewal.Load()
+	return time.Since(last.at) < termTTL && last.reconnects == h.reconnects()
+}
+
+func (h *Housekeeper) reconnects() uint64 { return h.cat.API.Bus.Conn().Stats().Reconnects }
+
+// logFailure logs a chore's failure, unless the term's end is the cause.
+func (h *Housekeeper) logFailure(ctx context.Context, chore string, err error) {
+	if err != nil && ctx.Err() == nil && h.failures.Note(chore) {
+		h.cat.Log.Warn("housekeeping failed; will try again", "chore", chore, "error", err)
+	}
+}

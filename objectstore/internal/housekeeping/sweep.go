@@ -1,0 +1,112 @@
+package housekeeping
+
+import (
+	"context"
+	"errors"
+	"time"
+
+	"github.com/blobbus/blobbus/bus"
+	"github.com/blobbus/blobbus/objectstore/internal/jsapi"
+	"github.com/blobbus/blobbus/objectstore/internal/ledger"
+	"github.com/blobbus/blobbus/objectstore/internal/repair"
+	"github.com/blobbus/blobbus/objectstore/internal/wire"
+	"github.com/blobbus/blobbus/objectstore/internal/work"
+)
+
+// sweepBatch bounds each step of one sweep; the rest waits for the next.
+const sweepBatch = 10000
+
+// Sweep does now what housekeeping does on its timer, with no grace and whether
+// or not this BlobServer has the lease.
+func (h *Housekeeper) Sweep(ctx context.Context) error {
+	if _, err := h.ledger.Sync(ctx); err != nil {
+		return err
+	}
+	errs := []error{h.expire(ctx)}
+	revision, err := h.ledger.Sync(ctx)
+	if err == nil {
+		err = h.finishWork(ctx, revision)
+	}
+	for _, bucket := range h.cat.Buckets.Names {
+		_, err := h.reconcile(ctx, bucket)
+		errs = append(errs, err)
+	}
+	return errors.Join(append(errs, err)...)
+}
+
+func (h *Housekeeper) sweepRegularly(ctx context.Context, settled uint64) {
+	for ctx.Err() == nil {
+		start := time.Now()
+		revision, err := h.ledger.Sync(ctx)
+		if err == nil && h.uninterrupted() {
+			// What was written since the last sweep is still its writer's to finish.
+			err = errors.Join(h.expire(ctx), h.finishWork(ctx, settled))
+			settled = revision
+		}
+		if ctx.Err() == nil {
+			h.cat.Observe("sweep", 0, start, err)
+		}
+		h.logFailure(ctx, "sweep", err)
+		_ = jsapi.Sleep(ctx, h.cfg.SweepInterval)
+	}
+}
+
+// expire ends what has run out: holds, leases, retentions, and holds by
+// streams whose message has gone.
+func (h *Housekeeper) expire(ctx context.Context) error {
+	h.expiring.Lock()
+	defer h.expiring.Unlock()
+	now := h.ledger.Now()
+	expired := h.ledger.View.Expired(now, sweepBatch)
+	var plain []ledger.Entry
+	for _, e := range expired {
+		if e.Expire(now) != e.Record {
+			plain = append(plain, e)
+		}
+	}
+	idleSince := now.Add(-h.ledger.Policy.Retention)
+	return errors.Join(
+		h.cat.UpdateAll(ctx, plain, func(r *ledger.Record) *ledger.Record { return r.Expire(now) }),
+		work.InParallel(ctx, h.ledger.Leases.Due(now), func(id string) error { return h.cat.EndLease(ctx, id, false) }),
+		h.cat.UpdateAll(ctx, h.ledger.View.Idle(idleSince, sweepBatch), func(r *ledger.Record) *ledger.Record { return r.Evict(idleSince) }),
+		h.streams.Sweep(ctx, expired, now),
+	)
+}
+
+// finishWork completes deletions, copies and removals of orphans that were
+// begun up to a revision.
+func (h *Housekeeper) finishWork(ctx context.Context, revision uint64) error {
+	var deleting []ledger.Entry
+	silent := map[string]bool{"": true, h.cat.ID: true} // copiers not worth asking
+	for _, e := range h.ledger.View.Unfinished(revision, sweepBatch) {
+		switch {
+		case e.Deleting:
+			deleting = append(deleting, e)
+		case h.repairer.FailedLately(e.Key):
+		default:
+			if !silent[e.Copier] {
+				silent[e.Copier] = !h.remind(ctx, e.Record)
+			}
+			if silent[e.Copier] {
+				h.repairer.Launch(e.Record, repair.MissingCopies)
+			}
+		}
+	}
+	errs := []error{work.InParallel(ctx, deleting, func(e ledger.Entry) error { return h.cat.Erase(ctx, e) }), h.ledger.Manifests.EraseDeleted(ctx)}
+	for upload, bucket := range h.ledger.Orphans.Unfinished(revision) {
+		if !h.cat.Buckets.IsDown(bucket) {
+			_, err := h.cat.RemoveOrphan(ctx, wire.Key{}, wire.Location{Bucket: bucket, Upload: upload})
+			errs = append(errs, err)
+		}
+	}
+	return errors.Join(errs...)
+}
+
+// remind asks the BlobServer that set out to copy a blob to go on with it, so
+// that a long copy is not made twice.
+func (h *Housekeeper) remind(ctx context.Context, r *ledger.Record) (answered bool) {
+	ctx, cancel := context.WithTimeout(ctx, time.Second)
+	defer cancel()
+	_, err := bus.Call[wire.None](ctx, h.cat.API.Bus, h.cat.API.Bus.Subject("call", wire.OpCopy, r.Copier), wire.Target{Key: r.Key})
+	return err == nil
+}

@@ -1,0 +1,77 @@
+package housekeeping
+
+import (
+	"context"
+	"math"
+	"time"
+
+	"github.com/blobbus/blobbus/objectstore/internal/jsapi"
+)
+
+// A bucket that is fuller than this loses its oldest unheld blobs before a
+// writer has to ask.
+const highWater = 0.95
+
+// watchBucket keeps a bucket and the ledger in step until ctx ends. To reconcile
+// them takes a walk over the whole bucket. That is done once for the takeover, and
+// then only when the bucket's count of messages is not what the ledger implies.
+func (h *Housekeeper) watchBucket(ctx context.Context, bucket string, reconciled func()) {
+	defer reconciled()
+	// A takeover does not wait long for a bucket whose node is down.
+	defer time.AfterFunc(max(h.cfg.Grace, time.Second), reconciled).Stop()
+	const unknown = math.MinInt64
+	var (
+		accepted int64 = unknown // the surplus that the last walk found no fault in
+		wasOff   bool            // the last look was off too, so a commit under way is not the cause
+		walked   time.Time
+	)
+	for ; ctx.Err() == nil; _ = jsapi.Sleep(ctx, h.cfg.SweepInterval) {
+		surplus, err := h.surplus(ctx, bucket)
+		if err == nil && surplus == 0 && !walked.IsZero() {
+			accepted = 0
+		}
+		// What explained a surplus may have gone and left the count as it was,
+		// as when a record is erased while its bucket is down.
+		if accepted != 0 && time.Since(walked) > h.cfg.UploadTimeout {
+			accepted = unknown
+		}
+		off := err == nil && surplus != accepted
+		pause := h.cfg.UploadTimeout / 2
+		if surplus < max(accepted, 0) {
+			pause = min(pause, 5*time.Second) // Something is missing.
+		}
+		if off && (wasOff || walked.IsZero()) && time.Since(walked) >= pause {
+			var clean bool
+			if clean, err = h.reconcile(ctx, bucket); err == nil {
+				walked = time.Now()
+			}
+			// Accept only a surplus that stood still, such as the remains of
+			// a lost blob or objects that are not ours.
+			if after, _ := h.surplus(ctx, bucket); clean && after == surplus {
+				accepted = surplus
+			} else {
+				accepted = unknown
+			}
+		}
+		wasOff = off
+		h.logFailure(ctx, "check bucket "+bucket, err)
+		reconciled()
+	}
+}
+
+// surplus returns how many more messages a bucket has than the ledger implies.
+// On the way it evicts from a bucket that is nearly full.
+func (h *Housekeeper) surplus(ctx context.Context, bucket string) (int64, error) {
+	// Under steady puts or deletions the ledger moves meanwhile. Taking its lower
+	// count keeps that from looking like a loss.
+	before := h.ledger.View.Messages(bucket)
+	info, err := h.cat.Buckets.Usage(ctx, bucket)
+	if err != nil {
+		return 0, err
+	}
+	n := int64(info.State.Msgs) - min(before, h.ledger.View.Messages(bucket))
+	if over := int64(info.State.Bytes) - int64(highWater*float64(info.Config.MaxBytes)); info.Config.MaxBytes > 0 && over > 0 {
+		h.quota.EvictFrom(ctx, bucket, over)
+	}
+	return n, nil
+}

@@ -1,0 +1,69 @@
+package quota
+
+import (
+	"context"
+	"time"
+
+	"github.com/blobbus/blobbus/objectstore/internal/ledger"
+	"github.com/blobbus/blobbus/objectstore/internal/wire"
+	"github.com/blobbus/blobbus/objectstore/internal/work"
+)
+
+const (
+	// maxEvictions bounds one look for unheld blobs.
+	maxEvictions = 20000
+	// maxErasures bounds the unfinished deletions that one call completes.
+	maxErasures = 1024
+)
+
+// MakeRoom frees space for a writer that has met a full bucket, and reports
+// whether it found any.
+func (q *Quota) MakeRoom(ctx context.Context, req wire.MakeRoom) (bool, error) {
+	revision, err := q.cat.Ledger.Sync(ctx)
+	if err != nil {
+		return false, err
+	}
+	// Blobs that are deleted and not yet purged are the cheapest room.
+	freed := false
+	for _, e := range q.cat.Ledger.View.Unfinished(revision, maxErasures) {
+		if e.Deleting && q.cat.Erase(ctx, e) == nil {
+			freed = true
+		}
+	}
+	return freed || q.EvictFrom(ctx, req.Bucket, req.Bytes), nil
+}
+
+// EvictFrom frees bytes in one bucket, and reports whether it found anything.
+func (q *Quota) EvictFrom(ctx context.Context, bucket string, bytes int64) bool {
+	victims, _ := q.oldestUnheld(bytes, func(r *ledger.Record) (weight int64) {
+		for _, loc := range r.Copies() {
+			if loc.Bucket == bucket {
+				weight += loc.Stored + 1
+			}
+		}
+		return weight
+	})
+	q.evict(ctx, victims)
+	return len(victims) > 0
+}
+
+// oldestUnheld picks blobs until their weights add up to bytes.
+func (q *Quota) oldestUnheld(bytes int64, weigh func(*ledger.Record) int64) (victims []ledger.Entry, missing int64) {
+	for _, e := range q.cat.Ledger.View.Idle(q.cat.Ledger.Now().Add(time.Minute), maxEvictions) {
+		if bytes <= 0 {
+			break
+		}
+		if weight := weigh(e.Record); weight > 0 {
+			victims, bytes = append(victims, e), bytes-weight
+		}
+	}
+	return victims, bytes
+}
+
+// evict deletes blobs ahead of their retention, unless they were used since.
+func (q *Quota) evict(ctx context.Context, victims []ledger.Entry) {
+	_ = work.InParallel(ctx, victims, func(e ledger.Entry) error { // The caller sees whether there is room.
+		_, err := q.cat.UpdateNow(ctx, e.Key, ledger.IfLive(func(r *ledger.Record) *ledger.Record { return r.Evict(e.Idle) }))
+		return err
+	})
+}

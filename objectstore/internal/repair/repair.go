@@ -1,0 +1,189 @@
+// Package repair makes a good copy from a good copy: the HA copy of a new blob,
+// the replacement of a damaged one, and the scrub that looks for damage.
+package repair
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"strconv"
+	"time"
+
+	"github.com/blobbus/blobbus/bus"
+	"github.com/blobbus/blobbus/objectstore/internal/catalog"
+	"github.com/blobbus/blobbus/objectstore/internal/chunk"
+	"github.com/blobbus/blobbus/objectstore/internal/ledger"
+	"github.com/blobbus/blobbus/objectstore/internal/quota"
+	"github.com/blobbus/blobbus/objectstore/internal/tier"
+	"github.com/blobbus/blobbus/objectstore/internal/wire"
+	"github.com/blobbus/blobbus/objectstore/internal/work"
+)
+
+// A Finding is the outcome of a repair.
+type Finding int
+
+// The findings.
+const (
+	Intact Finding = iota
+	Repaired
+	Lost
+)
+
+// A Depth says how much of a blob a repair reads.
+type Depth int
+
+const (
+	// MissingCopies makes the copies that a record lacks.
+	MissingCopies Depth = iota
+	// EveryByte first reads the copies that it has, and replaces the bad ones.
+	EveryByte
+)
+
+// A Repairer repairs blobs for one BlobServer. It is safe to share.
+type Repairer struct {
+	cat      *catalog.Catalog
+	quota    *quota.Quota
+	tasks    *work.Tasks[Finding]
+	failures work.Failures
+	scrubs   pendingScrubs
+}
+
+// New returns a Repairer, which the caller closes.
+func New(cat *catalog.Catalog, q *quota.Quota) *Repairer {
+	return &Repairer{cat: cat, quota: q, tasks: work.NewTasks[Finding]()}
+}
+
+// Close cancels the repairs under way and waits for them. Housekeeping finds
+// what they leave.
+func (p *Repairer) Close() { p.tasks.Close() }
+
+// Launch repairs a blob in the background, or joins the same repair under way.
+func (p *Repairer) Launch(r *ledger.Record, depth Depth) *work.Task[Finding] {
+	key := r.Key
+	return p.tasks.Launch(key.String()+" "+strconv.Itoa(int(depth)), r.Size, func(ctx context.Context) (Finding, error) {
+		found, err := p.Repair(ctx, key, depth, nil)
+		if err != nil && ctx.Err() == nil && p.failures.Note(key) {
+			p.cat.Log.Warn("cannot copy or check a blob yet; will try again", "key", key, "error", err)
+		}
+		return found, err
+	})
+}
+
+// FailedLately reports whether a launched repair of a blob has just failed.
+func (p *Repairer) FailedLately(key wire.Key) bool { return p.failures.Recent(key) }
+
+// Repair gives a blob the copies that it should have.
+func (p *Repairer) Repair(ctx context.Context, key wire.Key, depth Depth, pace tier.Pacer) (Finding, error) {
+	r, err := p.cat.Ledger.Get(ctx, key)
+	if err != nil || !r.Live() {
+		return Intact, err
+	}
+	hasHA := p.cat.Ledger.Policy.HasHA
+	// Making the HA copy verifies a new blob too, so that needs no read of its own.
+	read := depth == EveryByte || !r.Verified && !r.AwaitsCopy(hasHA)
+	bad, unreachable := p.check(ctx, r, read, pace)
+
+	switch {
+	case len(bad) == 1 && r.HA == nil:
+		return p.markLost(ctx, r)
+	case unreachable != nil && (r.HA == nil || len(bad) > 0):
+		return Intact, unreachable
+	case len(bad) == 0 && unreachable == nil && (read || !r.AwaitsCopy(hasHA)):
+		r, err = p.markIntact(ctx, r, read)
+		if err != nil || !r.Live() {
+			return Intact, err
+		}
+	}
+
+	// Two copies that are bad in different places still make a whole blob.
+	found := Intact
+	for _, loc := range bad {
+		r, err = p.replicate(ctx, r, wire.TierOf(loc.Bucket))
+		if err != nil {
+			break
+		}
+		found = Repaired
+		p.cat.Log.Info("repaired a copy", "key", key, "tier", wire.TierOf(loc.Bucket))
+	}
+	if err == nil && r.AwaitsCopy(hasHA) {
+		target := wire.HATier
+		if !hasHA {
+			target = wire.LocalTier // Out of memory and onto a disk.
+		}
+		r, err = p.replicate(ctx, r, target)
+	}
+	switch {
+	case chunk.Bad(err):
+		if len(bad) == 0 {
+			p.reportDamage(ctx, key, *r.Local, err)
+		}
+		return p.markLost(ctx, r)
+	case errors.Is(err, ledger.ErrRaced):
+		return found, nil // Another BlobServer, or a deletion, was first.
+	}
+	return found, cmp.Or(err, unreachable)
+}
+
+// check returns the copies that are certainly bad, and the error of one that
+// could not be judged.
+func (p *Repairer) check(ctx context.Context, r *ledger.Record, read bool, pace tier.Pacer) (bad []wire.Location, unreachable error) {
+	for _, loc := range r.Copies() {
+		var err error
+		if read || !r.Verified {
+			err = p.EnsureObject(ctx, r, loc) // Its commit may have died half way.
+		}
+		if err == nil && read {
+			err = p.verify(ctx, r, loc, pace)
+		}
+		if chunk.Bad(err) || errors.Is(err, wire.ErrExpired) {
+			bad = append(bad, loc)
+			p.reportDamage(ctx, r.Key, loc, err)
+		} else {
+			unreachable = cmp.Or(unreachable, err)
+		}
+	}
+	return bad, unreachable
+}
+
+func (p *Repairer) verify(ctx context.Context, r *ledger.Record, loc wire.Location, pace tier.Pacer) error {
+	start := time.Now()
+	err := p.cat.Buckets.Verify(ctx, catalog.BlobOf(r), loc, pace)
+	p.cat.Observe("verify", r.Size, start, err)
+	return err
+}
+
+// reportDamage logs a bad copy, unless it only looked bad because it was being
+// deleted or replaced.
+func (p *Repairer) reportDamage(ctx context.Context, key wire.Key, loc wire.Location, cause error) {
+	if errors.Is(cause, wire.ErrExpired) {
+		cause = bus.Errorf(wire.ErrCorrupt, "its chunks are gone")
+	}
+	if r, _ := p.cat.Ledger.Get(ctx, key); r.Live() && !r.Lost && r.Names(loc.Upload) {
+		p.cat.Log.Warn("found a bad copy", "key", key, "bucket", loc.Bucket, "error", cause)
+		p.cat.Observe("damage", r.Size, time.Now(), cause)
+	}
+}
+
+// markIntact records a clean read, if there was one, and withdraws a copy that
+// a dead BlobServer left staged.
+func (p *Repairer) markIntact(ctx context.Context, r *ledger.Record, read bool) (_ *ledger.Record, err error) {
+	seen := r
+	if read && (!seen.Verified || seen.Lost) {
+		r, err = p.cat.Update(ctx, seen.Key, ledger.MarkVerified(seen))
+	}
+	if err == nil && seen.Staged != nil {
+		r, err = p.cat.Update(ctx, seen.Key, ledger.WithdrawCopy(seen.Staged.Upload))
+	}
+	return r, err
+}
+
+func (p *Repairer) markLost(ctx context.Context, seen *ledger.Record) (Finding, error) {
+	r, err := p.cat.Update(ctx, seen.Key, ledger.MarkLost(seen))
+	if !r.Live() || !r.Lost {
+		return Intact, err
+	}
+	if !seen.Lost {
+		p.cat.Log.Error("a blob is lost: it has no good copy", "key", r.Key)
+	}
+	return Lost, nil
+}

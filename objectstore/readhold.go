@@ -1,0 +1,49 @@
+package objectstore
+
+import (
+	"context"
+	"errors"
+	"sync"
+	"time"
+
+	"github.com/blobbus/blobbus/bus"
+	"github.com/blobbus/blobbus/objectstore/internal/wire"
+)
+
+const (
+	// readHoldAfter saves a quick read two writes to the ledger.
+	readHoldAfter = 100 * time.Millisecond
+	readHoldTTL   = 30 * time.Second
+	// releaseLimit bounds Close; after it the hold runs out by itself.
+	releaseLimit = 2 * time.Second
+)
+
+// holdWhileReading holds a blob from a moment after the call until ctx ends or
+// stop is called. stop may be called again.
+func (c *Client) holdWhileReading(ctx context.Context, key Key) (stop func()) {
+	ctx, cancel := context.WithCancel(ctx)
+	done := make(chan struct{})
+	timer := time.AfterFunc(readHoldAfter, func() {
+		defer close(done)
+		name := "read-" + wire.NewID()
+		hold := func(ctx context.Context) bool {
+			_, err := c.Hold(ctx, key, name, WithTTL(readHoldTTL))
+			return !errors.Is(err, ErrNotFound) && !errors.Is(err, bus.ErrDenied)
+		}
+		if !hold(ctx) {
+			return
+		}
+		stopRenewing := bus.Heartbeat(ctx, readHoldTTL/6, hold)
+		<-ctx.Done()
+		stopRenewing()
+		ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), releaseLimit)
+		defer cancel()
+		_ = c.Release(ctx, key, name)
+	})
+	return sync.OnceFunc(func() {
+		cancel()
+		if !timer.Stop() {
+			<-done
+		}
+	})
+}
