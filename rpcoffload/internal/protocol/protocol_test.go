@@ -72,14 +72,14 @@ func TestStockClient(t *testing.T) {
 func playVectors(in *installation) {
 	t, v := in.t, in.vectors
 	ref := parseRef(v["reference"])
-	require.Equal(t, v["chunk-header"], chunkHeader(ref["upload"], 0, "plain", []byte(v["body"])))
-	must(in.js.PublishMsg(in.ctx, &nats.Msg{Subject: v["chunk-subject"], Header: nats.Header{"Blobbus-Chunk": {v["chunk-header"]}}, Data: []byte(v["body"])}))
+	require.Equal(t, v["chunk_header"], chunkHeader(ref["upload"], 0, "plain", []byte(v["body"])))
+	must(in.js.PublishMsg(in.ctx, &nats.Msg{Subject: v["chunk_subject"], Header: nats.Header{"Blobbus-Chunk": {v["chunk_header"]}}, Data: []byte(v["body"])}))
 	require.Empty(t, in.request("commit", in.bytes("commit"), nil))
 
 	var meta struct{ Digest string }
 	bucket := must(in.js.Stream(in.ctx, "OBJ_"+ref["bucket"]))
-	require.NoError(t, json.Unmarshal(must(bucket.GetLastMsgForSubject(in.ctx, v["meta-subject"])).Data, &meta))
-	require.Equal(t, v["meta-digest"], meta.Digest)
+	require.NoError(t, json.Unmarshal(must(bucket.GetLastMsgForSubject(in.ctx, v["meta_subject"])).Data, &meta))
+	require.Equal(t, v["meta_digest"], meta.Digest)
 
 	// As a request, since then "blobbus sub" leaves the acknowledgement to us.
 	var printed bytes.Buffer
@@ -283,19 +283,15 @@ func (in *installation) bytes(vector string) []byte {
 	return must(hex.DecodeString(in.vectors[vector]))
 }
 
-// readVectors reads "name value" lines; an indented line continues a value.
+// readVectors returns the stub and the vectors of a stored body.
 func readVectors() map[string]string {
-	_, block, _ := strings.Cut(string(must(os.ReadFile("../../../docs/protocol.md"))), "```text")
-	block, _, _ = strings.Cut(block, "```")
-	vectors, last := map[string]string{}, ""
-	for line := range strings.Lines(strings.TrimSpace(block)) {
-		name, value, _ := strings.Cut(line, " ")
-		if name != "" {
-			last = name
-		}
-		vectors[last] += strings.TrimSpace(value)
+	var file struct {
+		Stub   string
+		Stored map[string]string
 	}
-	return vectors
+	must(0, json.Unmarshal(must(os.ReadFile("../../testdata/vectors.json")), &file))
+	file.Stored["stub"] = file.Stub
+	return file.Stored
 }
 
 func must[T any](v T, err error) T {
