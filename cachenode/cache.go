@@ -2,7 +2,6 @@ package cachenode
 
 import (
 	"cmp"
-	"container/list"
 	"context"
 	"crypto/rand"
 	"errors"
@@ -14,6 +13,8 @@ import (
 	"time"
 	"unicode"
 	"unicode/utf8"
+
+	"golang.org/x/sync/semaphore"
 
 	"github.com/blobbus/blobbus/bus"
 	"github.com/blobbus/blobbus/cachenode/internal/folder"
@@ -93,28 +94,18 @@ func isText(s string) bool { return utf8.ValidString(s) && !strings.ContainsFunc
 
 // Cache is a folder of verified artifacts. It is safe for concurrent use.
 type Cache struct {
-	cfg   Config
-	id    string // of this run
-	blobs *objectstore.Client
-	disk  *disk
-	holds *holder
+	cfg    Config
+	id     string // of this run
+	blobs  *objectstore.Client
+	index  *index
+	loader *loader
 
 	ctx           context.Context // ends at Close
 	cancel        context.CancelFunc
-	work          sync.WaitGroup // whatever touches the folder; grows under mu, until closed
+	stopSweeps    func()
 	subscriptions []*bus.Subscription
-	transfers     turn          // taken by each download or hash
 	missed        chan struct{} // asks for a reconciliation
 	closing       sync.Once
-
-	mu       sync.Mutex
-	closed   bool
-	entries  map[objectstore.Key]*entry
-	byUse    list.List // of *entry, the least recently used first
-	jobs     map[string]jobRefs
-	bytes    int64 // reserved by the entries
-	detached int   // flights that go on without a caller
-	counters Stats
 }
 
 // Open starts a cache on the files that earlier runs left in cfg.Dir, and
@@ -125,31 +116,33 @@ func Open(blobs *objectstore.Client, cfg Config) (*Cache, error) {
 	if err != nil {
 		return nil, err
 	}
-	c := &Cache{
-		cfg: cfg, id: strings.ToLower(rand.Text()[:12]), blobs: blobs,
-		transfers: make(turn, maxTransfers),
-		missed:    make(chan struct{}, 1),
-		entries:   map[objectstore.Key]*entry{},
-		jobs:      map[string]jobRefs{},
-	}
-	if c.disk, err = claimDisk(cfg.Dir, blobs.Bus().Namespace(), c.id); err != nil {
+	id := strings.ToLower(rand.Text()[:12])
+	disk, err := lockDisk(cfg.Dir, blobs.Bus().Namespace(), id)
+	if err != nil {
 		return nil, err
 	}
+	x := &index{cfg: cfg, disk: disk, entries: map[objectstore.Key]*entry{}, jobs: map[string]jobRefs{}}
+	x.holds = startHolder(blobs, holdPrefix+cfg.Name+"-"+id, cfg, x.invalidate)
+	c := &Cache{cfg: cfg, id: id, blobs: blobs, index: x, stopSweeps: func() {}, missed: make(chan struct{}, 1)}
 	c.ctx, c.cancel = context.WithCancel(context.Background())
-	c.holds = startHolder(blobs, holdPrefix+cfg.Name+"-"+c.id, cfg, c.invalidate)
-	unfinished, err := c.restore()
+	c.loader = &loader{ctx: c.ctx, cfg: cfg, blobs: blobs, disk: disk, index: x, transfers: semaphore.NewWeighted(maxTransfers)}
+	unfinished, err := c.index.restore()
 	if err == nil {
 		err = c.subscribe()
 	}
 	if err != nil {
 		return nil, errors.Join(err, c.Close())
 	}
-	// Resume first, or a download that these two drop would start afresh.
+	// Resume before sweeping and reconciling. If those dropped a download first,
+	// resuming it would fetch the whole blob again.
 	for _, key := range unfinished {
-		c.resume(key)
+		c.loader.resume(key)
 	}
-	c.work.Go(c.keepClean)
-	c.work.Go(c.keepTrue)
+	c.stopSweeps = bus.Heartbeat(c.ctx, min(max(cfg.Retention/4, 10*time.Millisecond), 5*time.Second), func(context.Context) bool {
+		c.index.sweep(time.Now())
+		return true
+	})
+	c.index.work.Go(c.reconcileUntilClosed)
 	return c, nil
 }
 
@@ -157,17 +150,18 @@ func Open(blobs *objectstore.Client, cfg Config) (*Cache, error) {
 // The files stay for the next run; an open [File] is no longer protected.
 func (c *Cache) Close() (err error) {
 	c.closing.Do(func() {
-		c.sweep(time.Now())
-		c.mu.Lock()
-		c.closed = true
-		c.mu.Unlock()
+		c.index.sweep(time.Now())
+		c.index.mu.Lock()
+		c.index.closed = true
+		c.index.mu.Unlock()
 		c.cancel()
 		for _, s := range c.subscriptions {
 			err = errors.Join(err, s.Close())
 		}
-		c.work.Wait()
-		c.holds.stop()
-		err = errors.Join(err, c.disk.unlock())
+		c.stopSweeps()
+		c.index.work.Wait()
+		c.index.holds.stop()
+		err = errors.Join(err, c.index.disk.unlock())
 	})
 	return err
 }

@@ -14,6 +14,8 @@ import (
 	"sync"
 	"time"
 
+	"github.com/moby/sys/atomicwriter"
+
 	"github.com/blobbus/blobbus/cachenode/internal/folder"
 	"github.com/blobbus/blobbus/objectstore"
 )
@@ -25,14 +27,14 @@ import (
 //	.blobbus-cache/partial/<id>         a download
 //	.blobbus-cache/folders/<job>        says that the job's folder is ours
 //
-// Each claim is written before what it claims and deleted after it, so a crash
-// leaves nothing unclaimed, and what is unclaimed is never touched. A job's
-// folder cannot start with a dot.
+// A record or a marker is written before the file or folder that it describes,
+// and deleted after it. So the cache recognizes whatever a crash leaves, and never
+// touches anything else. A job's folder cannot start with a dot.
 const (
 	ownFolder     = ".blobbus-cache"
 	recordsFolder = "records"
 	partialFolder = "partial"
-	claimsFolder  = "folders"
+	markersFolder = "folders"
 	folderVersion = 1
 )
 
@@ -58,12 +60,12 @@ func locateDisk(dir string) (*disk, error) {
 	return &disk{dir: dir}, err
 }
 
-func claimDisk(dir, namespace, node string) (*disk, error) {
+func lockDisk(dir, namespace, node string) (*disk, error) {
 	d, err := locateDisk(dir)
 	if err != nil {
 		return nil, err
 	}
-	d.unlock, err = folder.Claim(d.own(), folder.Format{Version: folderVersion, Namespace: namespace, Node: node})
+	d.unlock, err = folder.Lock(d.own(), folder.Format{Version: folderVersion, Namespace: namespace, Node: node})
 	if errors.Is(err, ErrLocked) {
 		return nil, fmt.Errorf("cache %s: %w: share that cache, or give this one a folder of its own", dir, err)
 	}
@@ -123,14 +125,7 @@ func (d *disk) save(rec record) error {
 		return err
 	}
 	path := d.recordPath(rec.Key)
-	err = inFolder(path, func() error { return os.WriteFile(path+".new", data, 0o644) })
-	if err == nil {
-		err = os.Rename(path+".new", path)
-	}
-	if err != nil {
-		_ = os.Remove(path + ".new")
-	}
-	return err
+	return inFolder(path, func() error { return atomicwriter.WriteFile(path, data, 0o644) })
 }
 
 // touch notes a use. Failing to only makes the file look older to the next run.
@@ -171,8 +166,8 @@ func (d *disk) admit(key objectstore.Key) (stamp, error) {
 	d.folders.Lock()
 	defer d.folders.Unlock()
 	if job := filepath.Dir(path); !exists(job) {
-		claim := d.own(claimsFolder, filepath.Base(job))
-		if err := inFolder(claim, func() error { return os.WriteFile(claim, nil, 0o644) }); err != nil {
+		marker := d.own(markersFolder, filepath.Base(job))
+		if err := inFolder(marker, func() error { return os.WriteFile(marker, nil, 0o644) }); err != nil {
 			return stamp{}, err
 		}
 	}
@@ -206,12 +201,12 @@ func (d *disk) remove(rec record, admitted bool) error {
 func (d *disk) prune(job string) {
 	d.folders.Lock()
 	defer d.folders.Unlock()
-	claim, path := d.own(claimsFolder, job), filepath.Join(d.dir, job)
-	if !exists(claim) {
+	marker, path := d.own(markersFolder, job), filepath.Join(d.dir, job)
+	if !exists(marker) {
 		return
 	}
 	if info, err := os.Lstat(path); err != nil || !info.IsDir() || os.Remove(path) == nil {
-		_ = os.Remove(claim)
+		_ = os.Remove(marker)
 	}
 }
 

@@ -8,46 +8,48 @@ import (
 	"os"
 	"time"
 
+	"github.com/cenkalti/backoff/v5"
+
 	"github.com/blobbus/blobbus/bus"
 	"github.com/blobbus/blobbus/objectstore"
 )
 
-const (
-	// A download that breaks is tried again until it has gained no byte for patience.
-	patience   = 30 * time.Second
-	firstRetry = 100 * time.Millisecond
-	lastRetry  = 2 * time.Second
-)
+// stallTimeout is how long a broken download is retried without gaining a byte.
+const stallTimeout = 30 * time.Second
+
+func newBackOff() *backoff.ExponentialBackOff {
+	return &backoff.ExponentialBackOff{InitialInterval: 100 * time.Millisecond, MaxInterval: 2 * time.Second, Multiplier: 2, RandomizationFactor: 0.5}
+}
 
 // download reserves room, completes the entry's partial file and renames it into
 // place. It keeps the partial file only when another try could finish it.
-func (c *Cache) download(ctx context.Context, e *entry, rec record) error {
-	if err := c.transfers.take(ctx); err != nil {
+func (l *loader) download(ctx context.Context, e *entry, rec record) error {
+	if err := l.transfers.Acquire(ctx, 1); err != nil {
 		return err
 	}
-	defer c.transfers.give()
-	if err := c.reserve(e, rec); err != nil {
+	defer l.transfers.Release(1)
+	if err := l.index.reserve(e, rec); err != nil {
 		return err
 	}
-	err := c.fetch(ctx, e, rec)
-	if isDiskFull(err) && c.evictForDisk(rec.Size-c.disk.downloaded(e.key)) {
-		err = c.fetch(ctx, e, rec)
+	err := l.fetch(ctx, e, rec)
+	if isDiskFull(err) && l.index.evictForDisk(rec.Size-l.disk.downloaded(e.key)) {
+		err = l.fetch(ctx, e, rec)
 	}
-	if err == nil || (isPassing(err) && c.disk.downloaded(e.key) > 0) {
+	if err == nil || (isTransient(err) && l.disk.downloaded(e.key) > 0) {
 		return err
 	}
-	c.mu.Lock()
-	c.setReserved(e, 0)
-	c.mu.Unlock()
+	l.index.mu.Lock()
+	l.index.setReserved(e, 0)
+	l.index.mu.Unlock()
 	if isDiskFull(err) {
-		err = bus.Errorf(errFull, "the disk of %s has no room for %d more bytes: free some space or lower the cache's size limit", c.disk.dir, rec.Size)
+		err = bus.Errorf(errFull, "the disk of %s has no room for %d more bytes: free some space or lower the cache's size limit", l.disk.dir, rec.Size)
 	}
-	return errors.Join(err, c.disk.remove(rec, false))
+	return errors.Join(err, l.disk.remove(rec, false))
 }
 
-// isPassing reports whether an error is the network's or the caller's doing,
-// and neither the disk's nor a verdict on the blob.
-func isPassing(err error) bool {
+// isTransient reports whether an error may go away on another try. An error of
+// the disk, or a definite answer about the blob, will not.
+func isTransient(err error) bool {
 	var pathErr *fs.PathError
 	var linkErr *os.LinkError
 	if errors.As(err, &pathErr) || errors.As(err, &linkErr) || isDiskFull(err) {
@@ -64,67 +66,67 @@ func isPassing(err error) bool {
 	return true
 }
 
-func (c *Cache) fetch(ctx context.Context, e *entry, rec record) error {
+func (l *loader) fetch(ctx context.Context, e *entry, rec record) error {
 	// The record comes first, so that whatever a crash leaves is known to be ours.
-	if err := c.disk.save(rec); err != nil {
+	if err := l.disk.save(rec); err != nil {
 		return err
 	}
-	whole, err := c.transferPatiently(ctx, rec)
+	whole, err := l.transferWithRetries(ctx, rec)
 	if err == nil && !whole {
 		// The store checks the digest of a read from the first byte to the last only.
-		if _, err = matchFile(ctx, c.disk.partial(e.key), rec); errors.Is(err, errMismatch) {
-			c.countBadCopy(e.key, err)
-			if err = os.Remove(c.disk.partial(e.key)); err == nil {
-				return c.fetch(ctx, e, rec)
+		if _, err = matchFile(ctx, l.disk.partial(e.key), rec); errors.Is(err, errMismatch) {
+			l.index.countBadCopy(e.key, err)
+			if err = os.Remove(l.disk.partial(e.key)); err == nil {
+				return l.fetch(ctx, e, rec)
 			}
 		}
 	}
 	// A deletion that races the download wins, whether or not its event arrives.
 	if ctx.Err() == nil {
-		if gone := c.checkNotGone(ctx, e); gone != nil {
+		if gone := l.checkNotGone(ctx, e); gone != nil {
 			return gone
 		}
 	}
 	if err != nil {
 		return err
 	}
-	now, err := c.disk.admit(e.key)
+	now, err := l.disk.admit(e.key)
 	if err != nil {
 		return err
 	}
-	c.mu.Lock()
-	defer c.mu.Unlock()
+	l.index.mu.Lock()
+	defer l.index.mu.Unlock()
 	e.stamp, e.complete = now, true
 	return nil
 }
 
-// transferPatiently repeats transfer through passing failures.
-func (c *Cache) transferPatiently(ctx context.Context, rec record) (whole bool, err error) {
-	best, gained, pause := int64(0), time.Now(), firstRetry
+// transferWithRetries repeats transfer after transient failures.
+func (l *loader) transferWithRetries(ctx context.Context, rec record) (whole bool, err error) {
+	best, gained, pause := int64(0), time.Now(), newBackOff()
 	for {
-		whole, err = c.transfer(ctx, rec)
-		if err == nil || !isPassing(err) || c.blobs.Bus().Conn().IsClosed() {
+		whole, err = l.transfer(ctx, rec)
+		if err == nil || !isTransient(err) || l.blobs.Bus().Conn().IsClosed() {
 			return whole, err
 		}
-		if have := c.disk.downloaded(rec.Key); have > best {
-			best, gained, pause = have, time.Now(), firstRetry
+		if have := l.disk.downloaded(rec.Key); have > best {
+			best, gained = have, time.Now()
+			pause.Reset()
 		}
-		if time.Since(gained) > patience {
+		if time.Since(gained) > stallTimeout {
 			return false, err
 		}
 		select {
 		case <-ctx.Done():
 			return false, ctx.Err()
-		case <-time.After(pause):
-			pause = min(2*pause, lastRetry)
+		case <-time.After(pause.NextBackOff()):
 		}
 	}
 }
 
 // transfer appends what the partial file lacks. whole reports that it started
 // from nothing, so that the store has checked the SHA-256.
-func (c *Cache) transfer(ctx context.Context, rec record) (whole bool, err error) {
-	f, err := c.disk.openPartial(rec.Key)
+func (l *loader) transfer(ctx context.Context, rec record) (whole bool, err error) {
+	f, err := l.disk.openPartial(rec.Key)
 	if err != nil {
 		return false, err
 	}
@@ -137,21 +139,21 @@ func (c *Cache) transfer(ctx context.Context, rec record) (whole bool, err error
 	if have > 0 {
 		opts = append(opts, objectstore.WithRange(have, -1))
 	}
-	blob, err := c.blobs.Open(ctx, rec.Key, opts...)
+	blob, err := l.blobs.Open(ctx, rec.Key, opts...)
 	if err != nil {
 		return false, err
 	}
 	defer blob.Close()
 	var w io.Writer = f
-	if c.cfg.tap != nil {
-		w = c.cfg.tap(f)
+	if l.cfg.tap != nil {
+		w = l.cfg.tap(f)
 	}
 	n, err := blob.WriteTo(w)
-	c.mu.Lock()
-	c.counters.BytesFetched += n
+	l.index.mu.Lock()
+	l.index.counters.BytesFetched += n
 	if errors.Is(err, objectstore.ErrCorrupt) {
-		c.counters.ChecksumFailures++
+		l.index.counters.ChecksumFailures++
 	}
-	c.mu.Unlock()
+	l.index.mu.Unlock()
 	return have == 0, err
 }

@@ -7,43 +7,43 @@ import (
 )
 
 // reserve makes room for a download within the size limit.
-func (c *Cache) reserve(e *entry, rec record) error {
-	c.mu.Lock()
-	doomed, ok := c.evict(c.bytes - e.reserved + rec.Size - c.cfg.MaxBytes)
+func (x *index) reserve(e *entry, rec record) error {
+	x.mu.Lock()
+	removing, ok := x.evict(x.bytes - e.reserved + rec.Size - x.cfg.MaxBytes)
 	if ok {
-		c.setReserved(e, rec.Size)
+		x.setReserved(e, rec.Size)
 		e.record = rec
 	}
-	c.mu.Unlock()
-	c.remove(doomed)
+	x.mu.Unlock()
+	x.remove(removing)
 	switch {
 	case ok:
 		return nil
-	case rec.Size > c.cfg.MaxBytes:
-		return bus.Errorf(errFull, "its %d bytes exceed the cache's limit of %d: raise the limit", rec.Size, c.cfg.MaxBytes)
+	case rec.Size > x.cfg.MaxBytes:
+		return bus.Errorf(errFull, "its %d bytes exceed the cache's limit of %d: raise the limit", rec.Size, x.cfg.MaxBytes)
 	default:
-		return bus.Errorf(errFull, "its %d bytes do not fit beside the open files within the cache's limit of %d: close some or raise the limit", rec.Size, c.cfg.MaxBytes)
+		return bus.Errorf(errFull, "its %d bytes do not fit beside the open files within the cache's limit of %d: close some or raise the limit", rec.Size, x.cfg.MaxBytes)
 	}
 }
 
 // evictForDisk gives bytes back to a disk that filled before the limit was reached.
-func (c *Cache) evictForDisk(bytes int64) bool {
+func (x *index) evictForDisk(bytes int64) bool {
 	const slack = 16 << 10 // for the record and the folders
-	c.mu.Lock()
-	doomed, ok := c.evict(bytes + slack)
+	x.mu.Lock()
+	removing, ok := x.evict(bytes + slack)
 	if !ok {
-		doomed, ok = c.evict(max(bytes, 1))
+		removing, ok = x.evict(max(bytes, 1))
 	}
-	c.mu.Unlock()
-	c.remove(doomed)
+	x.mu.Unlock()
+	x.remove(removing)
 	return ok
 }
 
-// evict dooms the least recently used idle entries that add up to bytes, or none
-// if all together fall short. It needs c.mu.
-func (c *Cache) evict(bytes int64) (doomed []*entry, ok bool) {
+// evict starts the removal of the least recently used idle entries that add up to bytes, or none
+// if all together fall short. It needs x.mu.
+func (x *index) evict(bytes int64) (removing []*entry, ok bool) {
 	var victims []*entry
-	for place := c.byUse.Front(); place != nil && bytes > 0; place = place.Next() {
+	for place := x.byUse.Front(); place != nil && bytes > 0; place = place.Next() {
 		if e := place.Value.(*entry); e.idle() && e.reserved > 0 {
 			victims = append(victims, e)
 			bytes -= e.reserved
@@ -53,33 +53,19 @@ func (c *Cache) evict(bytes int64) (doomed []*entry, ok bool) {
 		return nil, false
 	}
 	for _, e := range victims {
-		doomed = c.doom(doomed, e, &c.counters.Evictions)
+		removing = x.startRemoval(removing, e, &x.counters.Evictions)
 	}
-	return doomed, true
-}
-
-// keepClean sweeps until Close.
-func (c *Cache) keepClean() {
-	ticker := time.NewTicker(min(max(c.cfg.Retention/4, 10*time.Millisecond), 5*time.Second))
-	defer ticker.Stop()
-	for {
-		select {
-		case <-c.ctx.Done():
-			return
-		case <-ticker.C:
-			c.sweep(time.Now())
-		}
-	}
+	return removing, true
 }
 
 // sweep deletes the files whose retention has passed, and notes on disk when the
 // others were last used.
-func (c *Cache) sweep(now time.Time) {
-	var doomed []*entry
+func (x *index) sweep(now time.Time) {
+	var removing []*entry
 	used := map[*entry]time.Time{}
-	c.mu.Lock()
-	for _, e := range c.entries {
-		job := c.jobs[e.key.Job()]
+	x.mu.Lock()
+	for _, e := range x.entries {
+		job := x.jobs[e.key.Job()]
 		lastNeeded := e.lastUsed
 		if e.refs > 0 || job.retained > 0 {
 			lastNeeded = now
@@ -88,20 +74,20 @@ func (c *Cache) sweep(now time.Time) {
 		}
 		switch {
 		case e.removed != nil:
-		case now.Sub(lastNeeded) >= c.cfg.Retention:
-			doomed = c.doom(doomed, e, &c.counters.Evictions)
-		case e.lastUsed.After(e.savedUse) || lastNeeded.Sub(e.savedUse) > c.cfg.Retention/4:
+		case now.Sub(lastNeeded) >= x.cfg.Retention:
+			removing = x.startRemoval(removing, e, &x.counters.Evictions)
+		case e.lastUsed.After(e.savedUse) || lastNeeded.Sub(e.savedUse) > x.cfg.Retention/4:
 			used[e], e.savedUse = lastNeeded, lastNeeded
 		}
 	}
-	for name, job := range c.jobs {
-		if job.files == 0 && job.retained == 0 && now.Sub(job.released) >= c.cfg.Retention {
-			delete(c.jobs, name)
+	for name, job := range x.jobs {
+		if job.files == 0 && job.retained == 0 && now.Sub(job.released) >= x.cfg.Retention {
+			delete(x.jobs, name)
 		}
 	}
-	c.mu.Unlock()
-	c.remove(doomed)
+	x.mu.Unlock()
+	x.remove(removing)
 	for e, when := range used {
-		c.disk.touch(e.key, when)
+		x.disk.touch(e.key, when)
 	}
 }

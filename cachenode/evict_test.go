@@ -47,8 +47,8 @@ func TestRestartKeepsTheOrderOfUseAndAppliesANewLimit(t *testing.T) {
 		s.use(c, all[i])
 	}
 	require.NoError(t, c.Close())
-	c = s.open(Config{Dir: c.disk.dir, MaxBytes: 2 * kib})
-	require.NoFileExists(t, c.disk.path(all[1].key))
+	c = s.open(Config{Dir: c.index.disk.dir, MaxBytes: 2 * kib})
+	require.NoFileExists(t, c.index.disk.path(all[1].key))
 	s.use(c, all[0])
 	s.use(c, all[2])
 	require.Zero(t, c.Stats().BytesFetched)
@@ -66,9 +66,9 @@ func TestRetentionStartsAtTheLastReference(t *testing.T) {
 	}
 	require.Equal(t, map[string][2]int{idle: {0, 1}, open.Path(): {1, 1}, retained: {0, 1}}, refs)
 
-	c.sweep(time.Now().Add(59 * time.Minute))
+	c.index.sweep(time.Now().Add(59 * time.Minute))
 	require.FileExists(t, idle)
-	c.sweep(time.Now().Add(2 * time.Hour))
+	c.index.sweep(time.Now().Add(2 * time.Hour))
 	require.NoFileExists(t, idle)
 	require.FileExists(t, retained)
 	require.FileExists(t, open.Path())
@@ -78,11 +78,11 @@ func TestRetentionStartsAtTheLastReference(t *testing.T) {
 	release()
 	require.NoError(t, open.Close())
 	require.NoError(t, open.Close())
-	c.sweep(beforeRelease.Add(time.Hour - time.Nanosecond))
+	c.index.sweep(beforeRelease.Add(time.Hour - time.Nanosecond))
 	require.Len(t, c.Entries(), 2)
-	c.sweep(time.Now().Add(time.Hour))
+	c.index.sweep(time.Now().Add(time.Hour))
 	s.awaitEmpty(c)
-	require.Empty(t, c.jobs)
+	require.Empty(t, c.index.jobs)
 }
 
 func TestNodeSweepsByItself(t *testing.T) {
@@ -96,7 +96,7 @@ func TestAbandonedDownloadGoesAfterTheRetention(t *testing.T) {
 	s, g := newSite(t), newGate()
 	c := s.open(Config{tap: g.tap})
 	s.interrupt(c, g, s.put("job", big))
-	c.sweep(time.Now().Add(defaultRetention))
+	c.index.sweep(time.Now().Add(defaultRetention))
 	s.awaitEmpty(c)
 }
 
@@ -114,13 +114,13 @@ func TestFullDisk(t *testing.T) {
 	}})
 	kept, wanted := s.put("job", 2*big), s.put("job", big)
 	open := s.get(c, kept)
-	before := contents(t, c.disk.dir)
+	before := contents(t, c.index.disk.dir)
 
 	failures.Store(1)
 	_, err := c.Get(t.Context(), wanted.key)
 	require.ErrorIs(t, err, ErrFull)
-	require.ErrorContains(t, err, "the disk of "+c.disk.dir)
-	require.Equal(t, before, contents(t, c.disk.dir))
+	require.ErrorContains(t, err, "the disk of "+c.index.disk.dir)
+	require.Equal(t, before, contents(t, c.index.disk.dir))
 	require.EqualValues(t, 2*big, c.Stats().Bytes)
 	s.use(c, kept)
 

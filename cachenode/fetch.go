@@ -10,8 +10,8 @@ import (
 	"github.com/blobbus/blobbus/objectstore"
 )
 
-// lockPatience is how long Fetch waits for a folder's owner to answer or leave.
-const lockPatience = 5 * time.Second
+// lockTimeout is how long Fetch waits for a folder's owner to answer or leave.
+const lockTimeout = 5 * time.Second
 
 // Fetch is a Get for a short-lived process: it returns the path of a verified
 // copy in cfg.Dir and keeps no reference, so the copy stays only until it is
@@ -37,7 +37,7 @@ func Fetch(ctx context.Context, blobs *objectstore.Client, cfg Config, key objec
 		}
 		// The owner is starting or stopping, or else it is not on this NATS.
 		if deadline.IsZero() || owner != lastOwner {
-			lastOwner, deadline = owner, time.Now().Add(lockPatience)
+			lastOwner, deadline = owner, time.Now().Add(lockTimeout)
 		}
 		if time.Now().After(deadline) {
 			return "", fmt.Errorf("%w (it does not answer on this NATS)", err)

@@ -26,7 +26,7 @@ func (f *File) Size() int64 { return f.size }
 // Close gives up the reference. Closing again does nothing.
 func (f *File) Close() error {
 	if !f.closed.Swap(true) {
-		f.cache.release(f.entry)
+		f.cache.index.release(f.entry)
 	}
 	return nil
 }
@@ -44,16 +44,16 @@ func (c *Cache) Get(ctx context.Context, key objectstore.Key) (*File, error) {
 	if err := ctx.Err(); err != nil {
 		return nil, err
 	}
-	e, err := c.acquire(ctx, key)
+	e, err := c.index.acquire(ctx, key)
 	if err != nil {
 		return nil, err
 	}
-	downloaded, err := c.ready(ctx, e, false)
+	downloaded, err := c.loader.ready(ctx, e, false)
 	if err != nil {
-		c.release(e)
+		c.index.release(e)
 		return nil, err
 	}
-	return &File{cache: c, entry: e, size: c.served(e, downloaded)}, nil
+	return &File{cache: c, entry: e, size: c.index.served(e, downloaded)}, nil
 }
 
 func checkKey(key objectstore.Key) error {
@@ -64,41 +64,41 @@ func checkKey(key objectstore.Key) error {
 }
 
 // served counts a hit or a miss and returns the file's size.
-func (c *Cache) served(e *entry, downloaded bool) int64 {
-	c.mu.Lock()
-	defer c.mu.Unlock()
+func (x *index) served(e *entry, downloaded bool) int64 {
+	x.mu.Lock()
+	defer x.mu.Unlock()
 	if downloaded {
-		c.counters.Misses++
+		x.counters.Misses++
 	} else {
-		c.counters.Hits++
+		x.counters.Hits++
 	}
 	return e.record.Size
 }
 
 // ready waits until the referenced entry has a good file. With detach, the work
 // goes on after ctx has ended.
-func (c *Cache) ready(ctx context.Context, e *entry, detach bool) (downloaded bool, err error) {
-	c.mu.Lock()
+func (l *loader) ready(ctx context.Context, e *entry, detach bool) (downloaded bool, err error) {
+	l.index.mu.Lock()
 	verified := e.stamp
-	trusted := e.complete && verified != (stamp{}) && !e.stale() && !c.cfg.VerifyAlways
-	c.mu.Unlock()
+	trusted := e.complete && verified != (stamp{}) && !e.stale() && !l.cfg.VerifyAlways
+	l.index.mu.Unlock()
 	if trusted {
 		if now, err := stampOf(e.path); err == nil && now == verified {
 			return false, nil
 		}
 	}
 	for {
-		f, err := c.join(e, detach)
+		f, err := l.join(e, detach)
 		if err != nil {
 			return false, err
 		}
 		select {
 		case <-ctx.Done():
-			c.leave(f)
+			l.leave(f)
 			return false, ctx.Err()
 		case <-f.done:
 		}
-		// A flight that its earlier callers gave up has failed them, not this one.
+		// If earlier callers cancelled the flight before this one joined, start another.
 		if f.err == nil || !f.abandoned {
 			return f.downloaded, f.err
 		}

@@ -41,7 +41,7 @@ func TestAnyJobNameStaysInsideTheFolder(t *testing.T) {
 	jobs := []string{"..", "../../x", "/etc", ownFolder, "a b*>", "Job", "job", "con", long + "a", long + "b"}
 	for _, job := range jobs {
 		folder := filepath.Dir(s.use(c, s.put(job, 10)))
-		require.Equal(t, c.disk.dir, filepath.Dir(folder), job)
+		require.Equal(t, c.index.disk.dir, filepath.Dir(folder), job)
 		require.NotEqual(t, ownFolder, filepath.Base(folder))
 		folders[folder] = true
 	}
@@ -74,7 +74,7 @@ func TestConcurrentGetsMoveTheBytesOnce(t *testing.T) {
 	}
 	received := c.blobs.Bus().Conn().Stats().InBytes
 	require.InDelta(t, len(a.data), received, float64(len(a.data))/20)
-	s.requireFile(c.disk.path(a.key), a.data)
+	s.requireFile(c.index.disk.path(a.key), a.data)
 	require.Equal(t, 100, c.Entries()[0].Refs)
 }
 
@@ -87,13 +87,13 @@ func TestOneCallersCancellationSparesTheRest(t *testing.T) {
 	<-g.reached
 	second := getAsync(t.Context(), c, a.key)
 	s.await("both wait", func() bool {
-		c.mu.Lock()
-		defer c.mu.Unlock()
-		return c.entries[a.key].flight.callers == 2
+		c.index.mu.Lock()
+		defer c.index.mu.Unlock()
+		return c.index.entries[a.key].flight.callers == 2
 	})
 	cancel()
 	require.ErrorIs(t, (<-first).err, context.Canceled)
-	require.NoFileExists(t, c.disk.path(a.key))
+	require.NoFileExists(t, c.index.disk.path(a.key))
 	g.verdict <- nil
 	r := <-second
 	require.NoError(t, r.err)
@@ -124,7 +124,7 @@ func TestInterruptedDownloadResumes(t *testing.T) {
 		s.interrupt(c, g, a)
 		s.use(c, a)
 		require.EqualValues(t, big, c.Stats().BytesFetched)
-		require.Empty(t, partials(t, c.disk.dir))
+		require.Empty(t, partials(t, c.index.disk.dir))
 	})
 	t.Run("by itself after a restart", func(t *testing.T) {
 		s, g := newSite(t), newGate()
@@ -132,7 +132,7 @@ func TestInterruptedDownloadResumes(t *testing.T) {
 		c := s.open(Config{tap: g.tap})
 		s.interrupt(c, g, a)
 		require.NoError(t, c.Close())
-		again := s.open(Config{Dir: c.disk.dir})
+		again := s.open(Config{Dir: c.index.disk.dir})
 		s.await("the file is there", func() bool { return again.Stats().Files == 1 })
 		s.use(again, a)
 		require.EqualValues(t, big, c.Stats().BytesFetched+again.Stats().BytesFetched)
@@ -156,7 +156,7 @@ func TestInterruptedDownloadResumes(t *testing.T) {
 		a := s.put("job", big)
 		c := s.open(Config{tap: g.tap})
 		s.interrupt(c, g, a)
-		flipByte(t, c.disk.partial(a.key))
+		flipByte(t, c.index.disk.partial(a.key))
 		s.use(c, a)
 		require.EqualValues(t, 1, c.Stats().ChecksumFailures)
 	})
@@ -213,7 +213,7 @@ func TestDamagedCopyIsFetchedAgain(t *testing.T) {
 
 		require.NoError(t, c.Close())
 		damage(held.Path())
-		c = s.open(Config{Dir: c.disk.dir})
+		c = s.open(Config{Dir: c.index.disk.dir})
 		s.use(c, a)
 		require.EqualValues(t, 1, c.Stats().Misses, "%s while stopped", name)
 	}
@@ -229,9 +229,9 @@ func TestVerifyAlwaysFindsWhatAStatCannot(t *testing.T) {
 	// As when the disk itself changes a bit.
 	unchanged, err := stampOf(path)
 	require.NoError(t, err)
-	c.mu.Lock()
-	c.entries[a.key].stamp = unchanged
-	c.mu.Unlock()
+	c.index.mu.Lock()
+	c.index.entries[a.key].stamp = unchanged
+	c.index.mu.Unlock()
 	s.use(c, a)
 	stats := c.Stats()
 	require.Equal(t, [3]int64{1, 2, 1}, [3]int64{stats.Hits, stats.Misses, stats.ChecksumFailures})

@@ -107,7 +107,7 @@ func (s site) await(what string, condition func() bool) {
 func (s site) awaitEmpty(c *Cache) {
 	s.t.Helper()
 	s.await("the cache is empty", func() bool { return len(c.Entries()) == 0 })
-	require.Empty(s.t, contents(s.t, c.disk.dir))
+	require.Empty(s.t, contents(s.t, c.index.disk.dir))
 	require.Zero(s.t, c.Stats().Bytes)
 }
 
@@ -196,8 +196,8 @@ func (s site) interrupt(c *Cache, g *gate, a artifact) {
 	require.ErrorIs(s.t, (<-result).err, context.Canceled)
 	g.verdict <- context.Canceled
 	s.await("the download has stopped", func() bool { return c.Entries()[0].Refs == 0 })
-	require.Len(s.t, partials(s.t, c.disk.dir), 1)
-	require.NoFileExists(s.t, c.disk.path(a.key))
+	require.Len(s.t, partials(s.t, c.index.disk.dir), 1)
+	require.NoFileExists(s.t, c.index.disk.path(a.key))
 }
 
 // cable is a connection's dialer that can be unplugged.

@@ -7,8 +7,11 @@ import (
 	"sync"
 	"time"
 
+	"github.com/cenkalti/backoff/v5"
 	"golang.org/x/sync/errgroup"
+	"golang.org/x/sync/semaphore"
 
+	"github.com/blobbus/blobbus/bus"
 	"github.com/blobbus/blobbus/objectstore"
 )
 
@@ -22,7 +25,7 @@ const (
 )
 
 // holder keeps a hold on each blob in use. A hit cannot wait for the network, so
-// use and rest only note what is wanted, and a goroutine makes it so.
+// markUsed and markIdle only note what is wanted, and a goroutine makes the calls.
 type holder struct {
 	blobs *objectstore.Client
 	name  string
@@ -31,82 +34,70 @@ type holder struct {
 	gone  func(objectstore.Key) // told of a blob that no longer exists
 
 	wake    chan struct{}
-	leasing turn // taken to make a lease
+	leasing *semaphore.Weighted // taken to make a lease
 	cancel  context.CancelFunc
 	work    sync.WaitGroup
 
-	mu     sync.Mutex
-	lease  *objectstore.Lease // nil while there is nothing to hold
-	claims map[objectstore.Key]*claim
+	stopHeartbeat func()
+
+	mu    sync.Mutex
+	lease *objectstore.Lease // nil while there is nothing to hold
+	holds map[objectstore.Key]*holdState
 }
 
-// claim is one hold. holder.mu guards it.
-type claim struct {
-	calling turn // keeps a release from overtaking the next hold
-	inUse   bool
-	reused  bool
-	rested  time.Time
-	asked   bool               // the BlobServer may have the hold
-	lease   *objectstore.Lease // under which it is known to be settled
+// A holdState tracks the hold on one blob. holder.mu guards it.
+type holdState struct {
+	calling   *semaphore.Weighted // keeps a release from overtaking the next hold
+	inUse     bool
+	reused    bool
+	idleSince time.Time
+	asked     bool               // the BlobServer may have the hold
+	lease     *objectstore.Lease // under which it is known to be settled
 }
-
-// turn is a semaphore whose wait can be cancelled.
-type turn chan struct{}
-
-func (t turn) take(ctx context.Context) error {
-	select {
-	case t <- struct{}{}:
-		return nil
-	case <-ctx.Done():
-		return ctx.Err()
-	}
-}
-
-func (t turn) give() { <-t }
 
 func startHolder(blobs *objectstore.Client, name string, cfg Config, gone func(objectstore.Key)) *holder {
 	ctx, cancel := context.WithCancel(context.Background())
 	h := &holder{
 		blobs: blobs, name: name, ttl: cfg.LeaseTTL, log: cfg.Logger, gone: gone,
-		wake: make(chan struct{}, 1), leasing: make(turn, 1), cancel: cancel,
-		claims: map[objectstore.Key]*claim{},
+		wake: make(chan struct{}, 1), leasing: semaphore.NewWeighted(1), cancel: cancel,
+		holds: map[objectstore.Key]*holdState{},
 	}
-	h.work.Go(func() { h.keepHolds(ctx) })
-	h.work.Go(func() { h.keepLease(ctx) })
+	h.work.Go(func() { h.run(ctx) })
+	h.stopHeartbeat = bus.Heartbeat(ctx, h.ttl/3, h.heartbeat)
 	return h
 }
 
-func (h *holder) use(key objectstore.Key) {
+func (h *holder) markUsed(key objectstore.Key) {
 	h.mu.Lock()
 	defer h.mu.Unlock()
-	if cl := h.claims[key]; cl != nil {
-		cl.inUse, cl.reused = true, true
+	if state := h.holds[key]; state != nil {
+		state.inUse, state.reused = true, true
 		return
 	}
-	h.claims[key] = &claim{calling: make(turn, 1), inUse: true}
-	h.stir()
+	h.holds[key] = &holdState{calling: semaphore.NewWeighted(1), inUse: true}
+	h.notify()
 }
 
-func (h *holder) rest(key objectstore.Key) {
+func (h *holder) markIdle(key objectstore.Key) {
 	h.mu.Lock()
 	defer h.mu.Unlock()
-	cl := h.claims[key]
-	cl.inUse, cl.rested = false, time.Now()
-	if !cl.reused {
-		h.stir()
+	state := h.holds[key]
+	state.inUse, state.idleSince = false, time.Now()
+	if !state.reused {
+		h.notify()
 	}
 }
 
-// doubt has every hold made again: one may have been revoked unheard.
-func (h *holder) doubt() {
+// refreshAll has every hold made again, in case an event that revoked one was lost.
+func (h *holder) refreshAll() {
 	h.mu.Lock()
 	defer h.mu.Unlock()
-	for _, cl := range h.claims {
-		cl.lease = nil
+	for _, state := range h.holds {
+		state.lease = nil
 	}
 }
 
-func (h *holder) stir() {
+func (h *holder) notify() {
 	select {
 	case h.wake <- struct{}{}:
 	default:
@@ -116,24 +107,24 @@ func (h *holder) stir() {
 // hold makes the hold on a blob in use at once.
 func (h *holder) hold(ctx context.Context, key objectstore.Key) (objectstore.Info, error) {
 	h.mu.Lock()
-	cl := h.claims[key]
+	state := h.holds[key]
 	h.mu.Unlock()
-	if err := cl.calling.take(ctx); err != nil {
+	if err := state.calling.Acquire(ctx, 1); err != nil {
 		return objectstore.Info{}, err
 	}
-	defer cl.calling.give()
-	return h.call(ctx, key, cl)
+	defer state.calling.Release(1)
+	return h.call(ctx, key, state)
 }
 
-// call needs the claim's turn. It fails with ErrNotFound only if the blob is gone.
-func (h *holder) call(ctx context.Context, key objectstore.Key, cl *claim) (objectstore.Info, error) {
+// call makes a hold, and needs state.calling. It fails with ErrNotFound only if the blob is gone.
+func (h *holder) call(ctx context.Context, key objectstore.Key, state *holdState) (objectstore.Info, error) {
 	for range 3 {
 		lease, err := h.currentLease(ctx)
 		if err != nil {
 			return objectstore.Info{}, err
 		}
 		h.mu.Lock()
-		cl.asked = true
+		state.asked = true
 		h.mu.Unlock()
 		info, err := h.blobs.Hold(ctx, key, h.name, objectstore.WithLease(lease))
 		if errors.Is(err, objectstore.ErrNotFound) {
@@ -147,7 +138,7 @@ func (h *holder) call(ctx context.Context, key objectstore.Key, cl *claim) (obje
 			return info, err
 		}
 		h.mu.Lock()
-		cl.lease = lease
+		state.lease = lease
 		h.mu.Unlock()
 		return info, err
 	}
@@ -155,10 +146,10 @@ func (h *holder) call(ctx context.Context, key objectstore.Key, cl *claim) (obje
 }
 
 func (h *holder) currentLease(ctx context.Context) (*objectstore.Lease, error) {
-	if err := h.leasing.take(ctx); err != nil {
+	if err := h.leasing.Acquire(ctx, 1); err != nil {
 		return nil, err
 	}
-	defer h.leasing.give()
+	defer h.leasing.Release(1)
 	h.mu.Lock()
 	lease := h.lease
 	h.mu.Unlock()
@@ -188,31 +179,25 @@ func (h *holder) renew(ctx context.Context, lease *objectstore.Lease) (lapsed bo
 	return true, nil
 }
 
-func (h *holder) keepLease(ctx context.Context) {
-	for wait := h.ttl / 3; ; {
-		select {
-		case <-ctx.Done():
-			return
-		case <-time.After(wait):
-		}
-		h.mu.Lock()
-		lease, needed := h.lease, len(h.claims) > 0
-		if !needed {
-			h.lease = nil
-		}
-		h.mu.Unlock()
-		wait = h.ttl / 3
-		if lease != nil && !needed {
-			endLease(lease)
-		} else if lease != nil {
-			if _, err := h.renew(ctx, lease); err != nil {
-				wait = min(wait, time.Second) // within the grace that follows an outage
-			}
-		}
+// heartbeat renews the lease, or ends it if there is nothing to hold.
+func (h *holder) heartbeat(ctx context.Context) bool {
+	h.mu.Lock()
+	lease, needed := h.lease, len(h.holds) > 0
+	if !needed {
+		h.lease = nil
 	}
+	h.mu.Unlock()
+	if lease != nil && !needed {
+		endLease(lease)
+	} else if lease != nil {
+		// Retry often, since holders get only a few seconds to renew after an outage.
+		_, _ = backoff.Retry(ctx, func() (bool, error) { return h.renew(ctx, lease) },
+			backoff.WithBackOff(backoff.NewConstantBackOff(min(h.ttl/3, time.Second))))
+	}
+	return true
 }
 
-func (h *holder) keepHolds(ctx context.Context) {
+func (h *holder) run(ctx context.Context) {
 	var again <-chan time.Time
 	for failing := false; ; {
 		select {
@@ -221,60 +206,61 @@ func (h *holder) keepHolds(ctx context.Context) {
 		case <-h.wake:
 		case <-again:
 		}
-		claims, err := h.settleAll(ctx)
+		holds, err := h.updateAll(ctx)
 		if err != nil && !failing && ctx.Err() == nil {
 			h.log.Warn("the cache cannot update its holds and keeps trying", "error", err)
 		}
-		switch failing = err != nil; {
+		failing = err != nil
+		switch {
 		case failing:
 			again = time.After(5 * linger)
-		case claims > 0:
+		case holds > 0:
 			again = time.After(linger / 2)
 		}
 	}
 }
 
-// due reports which call a claim needs. It needs h.mu.
-func (h *holder) due(cl *claim) (hold, release bool) {
-	release = !cl.inUse && (!cl.reused || time.Since(cl.rested) > linger)
-	return !release && (cl.lease == nil || cl.lease != h.lease), release
+// due reports whether a hold must be made or released. It needs h.mu.
+func (h *holder) due(state *holdState) (hold, release bool) {
+	release = !state.inUse && (!state.reused || time.Since(state.idleSince) > linger)
+	return !release && (state.lease == nil || state.lease != h.lease), release
 }
 
-func (h *holder) settleAll(ctx context.Context) (claims int, err error) {
-	todo := map[objectstore.Key]*claim{}
+func (h *holder) updateAll(ctx context.Context) (holds int, err error) {
+	todo := map[objectstore.Key]*holdState{}
 	h.mu.Lock()
-	for key, cl := range h.claims {
-		if hold, release := h.due(cl); hold || release {
-			todo[key] = cl
+	for key, state := range h.holds {
+		if hold, release := h.due(state); hold || release {
+			todo[key] = state
 		}
 	}
-	claims = len(h.claims)
+	holds = len(h.holds)
 	h.mu.Unlock()
 	if len(todo) > 0 && !h.blobs.Bus().Conn().IsConnected() {
-		return claims, nil // they stay due
+		return holds, nil // they stay due
 	}
 	var calls errgroup.Group
 	calls.SetLimit(maxTransfers)
-	for key, cl := range todo {
-		calls.Go(func() error { return h.settle(ctx, key, cl) })
+	for key, state := range todo {
+		calls.Go(func() error { return h.update(ctx, key, state) })
 	}
-	return claims, calls.Wait()
+	return holds, calls.Wait()
 }
 
-func (h *holder) settle(ctx context.Context, key objectstore.Key, cl *claim) error {
-	if err := cl.calling.take(ctx); err != nil {
+func (h *holder) update(ctx context.Context, key objectstore.Key, state *holdState) error {
+	if err := state.calling.Acquire(ctx, 1); err != nil {
 		return err
 	}
-	defer cl.calling.give()
+	defer state.calling.Release(1)
 	h.mu.Lock()
-	hold, release := h.due(cl)
-	asked := cl.asked
+	hold, release := h.due(state)
+	asked := state.asked
 	if release {
-		cl.lease = nil
+		state.lease = nil
 	}
 	h.mu.Unlock()
 	if hold {
-		_, err := h.call(ctx, key, cl)
+		_, err := h.call(ctx, key, state)
 		if errors.Is(err, objectstore.ErrNotFound) {
 			h.gone(key)
 			return nil
@@ -288,8 +274,8 @@ func (h *holder) settle(ctx context.Context, key objectstore.Key, cl *claim) err
 	}
 	h.mu.Lock()
 	defer h.mu.Unlock()
-	if release && !cl.inUse {
-		delete(h.claims, key)
+	if release && !state.inUse {
+		delete(h.holds, key)
 	}
 	return nil
 }
@@ -297,6 +283,7 @@ func (h *holder) settle(ctx context.Context, key objectstore.Key, cl *claim) err
 // stop drops all the holds.
 func (h *holder) stop() {
 	h.cancel()
+	h.stopHeartbeat()
 	h.work.Wait()
 	if h.lease != nil && h.blobs.Bus().Conn().IsConnected() {
 		endLease(h.lease)

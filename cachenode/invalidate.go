@@ -15,22 +15,22 @@ const (
 	listThreshold = 16
 )
 
-func (c *Cache) hear(event objectstore.Event) {
+func (c *Cache) onEvent(event objectstore.Event) {
 	switch event.Type {
 	case objectstore.Deleted:
-		c.invalidate(event.Key)
+		c.index.invalidate(event.Key)
 	case objectstore.JobFinished:
-		c.mu.Lock()
-		var doomed []*entry
-		for key, e := range c.entries {
+		c.index.mu.Lock()
+		var removing []*entry
+		for key, e := range c.index.entries {
 			if key.Job() == event.Job {
-				doomed = c.markStale(doomed, e)
+				removing = c.index.markStale(removing, e)
 			}
 		}
-		c.mu.Unlock()
-		c.remove(doomed)
+		c.index.mu.Unlock()
+		c.index.remove(removing)
 	case objectstore.Missed:
-		c.holds.doubt()
+		c.index.holds.refreshAll()
 		select {
 		case c.missed <- struct{}{}:
 		default:
@@ -39,41 +39,40 @@ func (c *Cache) hear(event objectstore.Event) {
 }
 
 // invalidate drops a copy now, or at its last Close.
-func (c *Cache) invalidate(key objectstore.Key) {
-	c.mu.Lock()
-	var doomed []*entry
-	if e := c.entries[key]; e != nil {
-		doomed = c.markStale(doomed, e)
+func (x *index) invalidate(key objectstore.Key) {
+	x.mu.Lock()
+	var removing []*entry
+	if e := x.entries[key]; e != nil {
+		removing = x.markStale(removing, e)
 	}
-	c.mu.Unlock()
-	c.remove(doomed)
+	x.mu.Unlock()
+	x.remove(removing)
 }
 
-// markStale needs c.mu.
-func (c *Cache) markStale(doomed []*entry, e *entry) []*entry {
+// markStale needs x.mu.
+func (x *index) markStale(removing []*entry, e *entry) []*entry {
 	e.invalidations++
 	if !e.idle() {
-		return doomed
+		return removing
 	}
-	return c.doom(doomed, e, &c.counters.Invalidations)
+	return x.startRemoval(removing, e, &x.counters.Invalidations)
 }
 
-// keepTrue reconciles at the start, after missed events and now and then.
-func (c *Cache) keepTrue() {
+// reconcileUntilClosed calls Sync at the start, after missed events and once a minute.
+func (c *Cache) reconcileUntilClosed() {
 	timer := time.NewTimer(0)
 	defer timer.Stop()
-	for retry := firstRetry; ; {
+	for retry := newBackOff(); ; {
 		select {
 		case <-c.ctx.Done():
 			return
 		case <-c.missed:
-			retry = firstRetry
+			retry.Reset()
 		case <-timer.C:
 		}
 		if err := c.Sync(c.ctx); err != nil {
 			c.cfg.Logger.Debug("the cache could not reconcile and keeps trying", "error", err)
-			timer.Reset(retry)
-			retry = min(2*retry, lastRetry)
+			timer.Reset(retry.NextBackOff())
 		} else {
 			timer.Reset(reconcileInterval)
 		}
@@ -87,9 +86,9 @@ func (c *Cache) Sync(ctx context.Context) error {
 	// Each copy is judged by what was known of it before the ledger was read, so
 	// that one fetched meanwhile is not taken for deleted.
 	jobs := map[string]map[*entry]record{}
-	c.mu.Lock()
-	closed := c.closed
-	for key, e := range c.entries {
+	c.index.mu.Lock()
+	closed := c.index.closed
+	for key, e := range c.index.entries {
 		if !e.record.Key.IsZero() && e.removed == nil {
 			if jobs[key.Job()] == nil {
 				jobs[key.Job()] = map[*entry]record{}
@@ -97,7 +96,7 @@ func (c *Cache) Sync(ctx context.Context) error {
 			jobs[key.Job()][e] = e.record
 		}
 	}
-	c.mu.Unlock()
+	c.index.mu.Unlock()
 	if closed {
 		return ErrClosed
 	}
@@ -106,17 +105,17 @@ func (c *Cache) Sync(ctx context.Context) error {
 		if err != nil {
 			return err
 		}
-		var doomed []*entry
-		c.mu.Lock()
+		var removing []*entry
+		c.index.mu.Lock()
 		for e, rec := range copies {
 			if held, exists := jobHeld[e.key]; !exists || (rec.JobHeld && !held) {
-				doomed = c.markStale(doomed, e)
+				removing = c.index.markStale(removing, e)
 			} else if held && e.removed == nil {
 				e.record.JobHeld = true
 			}
 		}
-		c.mu.Unlock()
-		c.remove(doomed)
+		c.index.mu.Unlock()
+		c.index.remove(removing)
 	}
 	return nil
 }

@@ -13,9 +13,9 @@ import (
 func (s site) awaitStale(c *Cache, key objectstore.Key) {
 	s.t.Helper()
 	s.await("the invalidation has arrived", func() bool {
-		c.mu.Lock()
-		defer c.mu.Unlock()
-		return c.entries[key].stale()
+		c.index.mu.Lock()
+		defer c.index.mu.Unlock()
+		return c.index.entries[key].stale()
 	})
 }
 
@@ -102,7 +102,7 @@ func TestNodeReconcilesOnReturn(t *testing.T) {
 
 			wire.cut.Store(false)
 			if absence == "stopped" {
-				c = s.open(Config{Dir: c.disk.dir})
+				c = s.open(Config{Dir: c.index.disk.dir})
 				_, err := c.Get(t.Context(), deleted[0].key)
 				require.ErrorIs(t, err, objectstore.ErrNotFound, "even before it has reconciled")
 			}
@@ -127,7 +127,7 @@ func TestDeletionThatRacesADownloadWins(t *testing.T) {
 			s.forceDelete(a.key)
 			g.verdict <- nil
 			require.ErrorIs(t, (<-result).err, objectstore.ErrNotFound)
-			require.Empty(t, contents(t, c.disk.dir))
+			require.Empty(t, contents(t, c.index.disk.dir))
 		})
 	}
 }
@@ -145,7 +145,7 @@ func TestJobThatFinishesDuringADownloadLosesTheCopyAtClose(t *testing.T) {
 	require.NoError(t, r.err)
 	s.requireFile(r.file.Path(), a.data)
 	require.NoError(t, r.file.Close())
-	require.Empty(t, contents(t, c.disk.dir))
+	require.Empty(t, contents(t, c.index.disk.dir))
 }
 
 func TestDownloadThatResumesAfterItsJobFinishedLeavesNoCopy(t *testing.T) {
@@ -159,7 +159,7 @@ func TestDownloadThatResumesAfterItsJobFinishedLeavesNoCopy(t *testing.T) {
 			require.NoError(t, s.Blobs.FinishJob(t.Context(), "job"))
 			if absence == "stopped" {
 				require.NoError(t, c.Close())
-				c = s.open(Config{Dir: c.disk.dir})
+				c = s.open(Config{Dir: c.index.disk.dir})
 			} else {
 				c.resume(a.key) // as when it gets ahead of a restart's Sync
 			}
@@ -177,7 +177,7 @@ func TestHitsWorkWhileNATSIsDown(t *testing.T) {
 	s.use(c, a)
 	require.NoError(t, c.Close())
 
-	c, err := Open(c.blobs, Config{Dir: c.disk.dir})
+	c, err := Open(c.blobs, Config{Dir: c.index.disk.dir})
 	require.NoError(t, err)
 	defer c.Close()
 	open := s.get(c, a)

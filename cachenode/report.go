@@ -39,11 +39,11 @@ type Stats struct {
 
 // Stats returns the node's usage and counters.
 func (c *Cache) Stats() Stats {
-	c.mu.Lock()
-	defer c.mu.Unlock()
-	s := c.counters
-	s.Name, s.ID, s.Dir, s.Bytes, s.MaxBytes = c.cfg.Name, c.id, c.disk.dir, c.bytes, c.cfg.MaxBytes
-	for _, e := range c.entries {
+	c.index.mu.Lock()
+	defer c.index.mu.Unlock()
+	s := c.index.counters
+	s.Name, s.ID, s.Dir, s.Bytes, s.MaxBytes = c.cfg.Name, c.id, c.index.disk.dir, c.index.bytes, c.cfg.MaxBytes
+	for _, e := range c.index.entries {
 		if e.complete && e.removed == nil {
 			s.Files++
 			s.Open += min(e.refs, 1)
@@ -68,18 +68,18 @@ type Entry struct {
 
 // Entries lists the cache in key order.
 func (c *Cache) Entries() []Entry {
-	c.mu.Lock()
-	entries := make([]Entry, 0, len(c.entries))
-	for key, e := range c.entries {
+	c.index.mu.Lock()
+	entries := make([]Entry, 0, len(c.index.entries))
+	for key, e := range c.index.entries {
 		if !e.record.Key.IsZero() {
-			job := c.jobs[key.Job()]
+			job := c.index.jobs[key.Job()]
 			entries = append(entries, Entry{
 				Key: key, Path: e.path, Size: e.record.Size, Complete: e.complete, LastUsed: e.lastUsed,
 				Refs: e.refs, JobRefs: job.files + job.retained,
 			})
 		}
 	}
-	c.mu.Unlock()
+	c.index.mu.Unlock()
 	return sortEntries(entries)
 }
 

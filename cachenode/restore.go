@@ -56,19 +56,19 @@ func (d *disk) records() ([]saved, error) {
 	return all, nil
 }
 
-// tidy deletes the cache's own files that belong to none of the kept records.
-func (d *disk) tidy(kept []saved) error {
+// removeStrays deletes the cache's own files that belong to none of the kept records.
+func (d *disk) removeStrays(kept []saved) error {
 	keep := map[string]bool{}
 	for _, s := range kept {
 		keep[d.recordPath(s.Key)], keep[d.partial(s.Key)] = true, true
 	}
-	for _, folder := range []string{recordsFolder, partialFolder, claimsFolder} {
+	for _, folder := range []string{recordsFolder, partialFolder, markersFolder} {
 		files, err := d.list(folder)
 		if err != nil {
 			return err
 		}
 		for _, file := range files {
-			if path := d.own(folder, file.Name()); folder == claimsFolder {
+			if path := d.own(folder, file.Name()); folder == markersFolder {
 				d.prune(file.Name())
 			} else if !keep[path] {
 				_ = os.Remove(path) // the next start tries again
@@ -80,45 +80,45 @@ func (d *disk) tidy(kept []saved) error {
 
 // restore takes over what earlier runs left, and returns the unfinished downloads.
 // No file is trusted until its first use has hashed it.
-func (c *Cache) restore() (unfinished []objectstore.Key, err error) {
-	found, err := c.disk.records()
+func (x *index) restore() (unfinished []objectstore.Key, err error) {
+	found, err := x.disk.records()
 	if err != nil {
 		return nil, err
 	}
-	found = slices.DeleteFunc(found, func(s saved) bool { return !s.complete && c.disk.downloaded(s.Key) == 0 })
-	if err := c.disk.tidy(found); err != nil {
+	found = slices.DeleteFunc(found, func(s saved) bool { return !s.complete && x.disk.downloaded(s.Key) == 0 })
+	if err := x.disk.removeStrays(found); err != nil {
 		return nil, err
 	}
-	c.mu.Lock()
+	x.mu.Lock()
 	for _, s := range found {
-		e := c.addEntry(s.Key)
+		e := x.addEntry(s.Key)
 		e.record, e.complete, e.savedUse = s.record, s.complete, s.lastUsed
 		if s.lastUsed.Before(e.lastUsed) {
 			e.lastUsed = s.lastUsed
 		}
 		if !s.Borrowed {
-			c.setReserved(e, s.Size)
+			x.setReserved(e, s.Size)
 		}
 	}
-	doomed, _ := c.evict(c.bytes - c.cfg.MaxBytes)
-	for key, e := range c.entries {
-		if !e.complete && e.idle() && time.Since(e.lastUsed) < c.cfg.Retention {
+	removing, _ := x.evict(x.bytes - x.cfg.MaxBytes)
+	for key, e := range x.entries {
+		if !e.complete && e.idle() && time.Since(e.lastUsed) < x.cfg.Retention {
 			unfinished = append(unfinished, key)
 		}
 	}
-	c.mu.Unlock()
-	c.remove(doomed)
+	x.mu.Unlock()
+	x.remove(removing)
 	return unfinished, nil
 }
 
 // resume finishes a download in the background.
-func (c *Cache) resume(key objectstore.Key) {
-	e, err := c.acquire(context.Background(), key)
+func (l *loader) resume(key objectstore.Key) {
+	e, err := l.index.acquire(context.Background(), key)
 	if err != nil {
 		return
 	}
-	defer c.release(e)
-	if f, err := c.join(e, true); err == nil {
-		c.leave(f)
+	defer l.index.release(e)
+	if f, err := l.join(e, true); err == nil {
+		l.leave(f)
 	}
 }

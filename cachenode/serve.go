@@ -40,7 +40,7 @@ func (c *Cache) subscribe() error {
 			failure = fmt.Errorf("the cache cannot subscribe: %w", err)
 		}
 	}
-	keep(c.blobs.Watch(c.hear, objectstore.Artifact))
+	keep(c.blobs.Watch(c.onEvent, objectstore.Artifact))
 	keep(bus.Handle(b, fetchSubject(b, c.id), "", maxDetached, c.answerFetch))
 	if !c.cfg.transient {
 		keep(bus.Handle(b, statsSubject(b), "", 4, func(context.Context, struct{}) (Stats, error) {
@@ -64,21 +64,21 @@ func (c *Cache) answerFetch(ctx context.Context, req fetchRequest) (fetchReply, 
 		return fetchReply{}, err
 	}
 	if req.Peek {
-		c.mu.Lock()
-		defer c.mu.Unlock()
-		e := c.entries[key]
+		c.index.mu.Lock()
+		defer c.index.mu.Unlock()
+		e := c.index.entries[key]
 		return fetchReply{Ready: e != nil && e.complete && !e.stale() && e.removed == nil}, nil
 	}
-	e, err := c.acquire(ctx, key)
+	e, err := c.index.acquire(ctx, key)
 	if err != nil {
 		return fetchReply{}, err
 	}
-	defer c.release(e)
+	defer c.index.release(e)
 	ctx, cancel := context.WithTimeout(ctx, fetchWait)
 	defer cancel()
-	downloaded, err := c.ready(ctx, e, true)
+	downloaded, err := c.loader.ready(ctx, e, true)
 	if err == nil {
-		c.served(e, downloaded)
+		c.index.served(e, downloaded)
 	} else if !errors.Is(err, ctx.Err()) {
 		return fetchReply{}, err
 	}
@@ -98,7 +98,8 @@ func ask(ctx context.Context, b *bus.Bus, node string, req fetchRequest) (ready 
 		case errors.Is(err, bus.ErrNoResponders):
 			return false, bus.Errorf(errClosed, "the cache node has stopped or lost its connection")
 		case errors.Is(err, bus.ErrTimeout):
-			if silent++; silent == attempts {
+			silent++
+			if silent == attempts {
 				return false, bus.Errorf(bus.ErrTimeout, "the cache node has not answered for %v", attempts*timeout)
 			}
 		case err != nil || reply.Ready || req.Peek:

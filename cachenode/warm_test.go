@@ -34,7 +34,7 @@ func TestWarmFillsEveryNodeAndSaysWhichAreReady(t *testing.T) {
 		for _, a := range all {
 			s.use(c, a)
 		}
-		require.NoFileExists(t, c.disk.path(other.key))
+		require.NoFileExists(t, c.index.disk.path(other.key))
 	}
 
 	nodes, err := Nodes(t.Context(), s.Blobs, WithNodes("b"), WithWait(time.Minute))
@@ -83,11 +83,11 @@ func TestSecondCacheOnAFolderIsToldWhy(t *testing.T) {
 	s := newSite(t)
 	a := s.put("job", kib)
 	c := s.open(Config{})
-	_, err := Open(s.Blobs, Config{Dir: c.disk.dir})
+	_, err := Open(s.Blobs, Config{Dir: c.index.disk.dir})
 	require.ErrorIs(t, err, ErrLocked)
 	require.ErrorContains(t, err, "in use by process")
 
-	path, err := Fetch(t.Context(), s.Blobs, Config{Dir: c.disk.dir}, a.key)
+	path, err := Fetch(t.Context(), s.Blobs, Config{Dir: c.index.disk.dir}, a.key)
 	require.NoError(t, err)
 	s.requireFile(path, a.data)
 	require.EqualValues(t, kib, c.Stats().BytesFetched, "the owner did the work")

@@ -7,6 +7,8 @@ import (
 	"log/slog"
 	"time"
 
+	"github.com/cenkalti/backoff/v5"
+
 	"github.com/blobbus/blobbus/bus"
 	"github.com/blobbus/blobbus/objectstore"
 )
@@ -14,8 +16,6 @@ import (
 const (
 	// Events are hints, so the store is also listed now and then.
 	listInterval = time.Minute
-	firstRetry   = 250 * time.Millisecond
-	lastRetry    = 15 * time.Second
 	// More events than this are replaced by one listing.
 	maxHints = 1024
 )
@@ -37,11 +37,11 @@ type follower struct {
 }
 
 type damage struct {
-	volume *volume
-	cause  error
+	unpacked *unpacked
+	cause    error
 }
 
-func follow(blobs *objectstore.Client, s *shelf, cfg Config) (*follower, error) {
+func follow(blobs *objectstore.Client, s *catalog, cfg Config) (*follower, error) {
 	f := &follower{
 		mirror:  newMirror(blobs, s, cfg),
 		log:     cfg.Logger,
@@ -53,7 +53,7 @@ func follow(blobs *objectstore.Client, s *shelf, cfg Config) (*follower, error) 
 	}
 	// Subscribe before the first listing, so that nothing falls between them.
 	var err error
-	if f.events, err = blobs.Watch(f.hear, objectstore.Artifact); err != nil {
+	if f.events, err = blobs.Watch(f.onEvent, objectstore.Artifact); err != nil {
 		return nil, fmt.Errorf("subscribe to the store's events: %w", err)
 	}
 	var ctx context.Context
@@ -62,7 +62,7 @@ func follow(blobs *objectstore.Client, s *shelf, cfg Config) (*follower, error) 
 	return f, nil
 }
 
-func (f *follower) hear(e objectstore.Event) {
+func (f *follower) onEvent(e objectstore.Event) {
 	if e.Type != objectstore.Missed {
 		if e.Key.IsZero() || e.Key.Job() != archiveJob {
 			return
@@ -79,9 +79,9 @@ func (f *follower) hear(e objectstore.Event) {
 	}
 }
 
-// repair asks for a volume to be unpacked again. If too many are waiting, the
+// repair asks for an archive to be unpacked again. If too many are waiting, the
 // next request for it asks again.
-func (f *follower) repair(v *volume, cause error) {
+func (f *follower) repair(v *unpacked, cause error) {
 	select {
 	case f.damaged <- damage{v, cause}:
 	default:
@@ -92,12 +92,13 @@ func (f *follower) run(ctx context.Context) {
 	defer close(f.done)
 	listing := time.NewTimer(0)
 	defer listing.Stop()
-	retry := firstRetry
+	retry := &backoff.ExponentialBackOff{InitialInterval: 250 * time.Millisecond, MaxInterval: 15 * time.Second, Multiplier: 2, RandomizationFactor: 0.5}
+	failing := false
 	for {
 		var err error
 		var reply chan error
 		var expiry <-chan time.Time
-		if next := f.mirror.nextExpiry; !next.IsZero() && retry == firstRetry {
+		if next := f.mirror.nextExpiry; !next.IsZero() && !failing {
 			expiry = time.After(time.Until(next))
 		}
 		list := false
@@ -126,14 +127,15 @@ func (f *follower) run(ctx context.Context) {
 		}
 		switch {
 		case err != nil && ctx.Err() == nil:
-			if retry == firstRetry {
+			if !failing {
 				f.log.Warn("history is behind the store and keeps trying", "error", err)
 			}
-			listing.Reset(retry)
-			retry = min(2*retry, lastRetry)
+			listing.Reset(retry.NextBackOff())
+			failing = true
 		case list:
 			listing.Reset(listInterval)
-			retry = firstRetry
+			retry.Reset()
+			failing = false
 		}
 	}
 }

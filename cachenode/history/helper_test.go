@@ -144,7 +144,7 @@ func (s site) awaitStatus(n *Node, path string, status int) {
 
 // keys lists all that a node has in its storage.
 func (s site) keys(n *Node) []string {
-	return append(scan(s.t, n.shelf.storage, documentsPrefix), scan(s.t, n.shelf.storage, recordsPrefix)...)
+	return append(scan(s.t, n.catalog.storage, documentsPrefix), scan(s.t, n.catalog.storage, recordsPrefix)...)
 }
 
 func scan(t *testing.T, b backend, prefix string) (keys []string) {

@@ -48,9 +48,9 @@ func (n *Node) answer(method, path string) (status int, body []byte) {
 		return notFound()
 	}
 	if sub.id == overviewID {
-		return http.StatusOK, n.shelf.overview(sub.typ)
+		return http.StatusOK, n.catalog.overview(sub.typ)
 	}
-	document, v, err := n.shelf.document(sub, rest)
+	document, v, err := n.catalog.document(sub, rest)
 	switch {
 	case errors.Is(err, errDamaged):
 		n.follower.repair(v, err)

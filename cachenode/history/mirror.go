@@ -19,30 +19,30 @@ import (
 // concurrentLoads is how many archives are unpacked at once.
 const concurrentLoads = 4
 
-// mirror makes the shelf match the store. One goroutine calls its methods.
+// mirror makes the catalog match the store. One goroutine calls its methods.
 type mirror struct {
 	blobs     *objectstore.Client
-	shelf     *shelf
+	catalog   *catalog
 	retention retention
 	log       *slog.Logger
 
 	listed     bool // stored is complete
 	stored     map[objectstore.Key]Archive
 	versions   map[subject][]Archive // stored again, the newest first
-	unsettled  map[subject]bool      // where the shelf may differ from stored
+	outdated   map[subject]bool      // where the catalog may differ from stored
 	nextExpiry time.Time
 
 	mu      sync.Mutex                // guards refused while archives load
 	refused map[objectstore.Key]error // blobs that trying again cannot load
 }
 
-func newMirror(blobs *objectstore.Client, s *shelf, cfg Config) *mirror {
+func newMirror(blobs *objectstore.Client, s *catalog, cfg Config) *mirror {
 	m := &mirror{
-		blobs: blobs, shelf: s, retention: retention{cfg.MaxArchives, cfg.MaxAge}, log: cfg.Logger,
-		stored:    map[objectstore.Key]Archive{},
-		versions:  map[subject][]Archive{},
-		unsettled: map[subject]bool{},
-		refused:   map[objectstore.Key]error{},
+		blobs: blobs, catalog: s, retention: retention{cfg.MaxArchives, cfg.MaxAge}, log: cfg.Logger,
+		stored:   map[objectstore.Key]Archive{},
+		versions: map[subject][]Archive{},
+		outdated: map[subject]bool{},
+		refused:  map[objectstore.Key]error{},
 	}
 	for _, a := range s.archives() {
 		m.remember(a)
@@ -56,7 +56,7 @@ func (m *mirror) remember(a Archive) {
 	}
 	m.forget(a.Key)
 	sub := a.subject()
-	m.stored[a.Key], m.unsettled[sub] = a, true
+	m.stored[a.Key], m.outdated[sub] = a, true
 	m.versions[sub] = append(m.versions[sub], a)
 	slices.SortFunc(m.versions[sub], func(a, b Archive) int {
 		return cmp.Or(b.Created.Compare(a.Created), cmp.Compare(a.Key.String(), b.Key.String()))
@@ -71,7 +71,7 @@ func (m *mirror) forget(key objectstore.Key) {
 	}
 	sub := a.subject()
 	delete(m.stored, key)
-	m.unsettled[sub] = true
+	m.outdated[sub] = true
 	m.versions[sub] = slices.DeleteFunc(m.versions[sub], func(a Archive) bool { return a.Key == key })
 	if len(m.versions[sub]) == 0 {
 		delete(m.versions, sub)
@@ -114,7 +114,7 @@ func (m *mirror) check(ctx context.Context, keys []objectstore.Key) error {
 			}
 		}
 	}
-	return m.settle(ctx)
+	return m.update(ctx)
 }
 
 // reconcile lists the store.
@@ -141,7 +141,7 @@ func (m *mirror) reconcile(ctx context.Context) error {
 		m.refuse(key, cause)
 	}
 	m.listed = true
-	return m.settle(ctx)
+	return m.update(ctx)
 }
 
 // deleteOrphans deletes the jobs of applications that have left the store, and
@@ -187,20 +187,20 @@ func (m *mirror) orphans(archives []Archive) map[objectstore.Key]bool {
 }
 
 func (m *mirror) repair(ctx context.Context, d damage) error {
-	sub := d.volume.Archive.subject()
-	if m.shelf.volume(sub) != d.volume {
+	sub := d.unpacked.Archive.subject()
+	if m.catalog.unpacked(sub) != d.unpacked {
 		return nil
 	}
 	m.log.Warn("fetching an archive again", "type", sub.typ, "id", sub.id, "error", d.cause)
-	m.unsettled[sub] = true
-	return m.load(ctx, d.volume.Archive)
+	m.outdated[sub] = true
+	return m.load(ctx, d.unpacked.Archive)
 }
 
-// settle applies the retention and then brings each changed subject up to date.
-// One that fails stays unsettled and does not hold up the others.
-func (m *mirror) settle(ctx context.Context) error {
+// update applies the retention and then brings each changed subject up to date.
+// One that fails stays outdated and does not hold up the others.
+func (m *mirror) update(ctx context.Context) error {
 	failure := m.expire(ctx)
-	subjects := slices.Collect(maps.Keys(m.unsettled))
+	subjects := slices.Collect(maps.Keys(m.outdated))
 	errs := make([]error, len(subjects))
 	var loads errgroup.Group
 	loads.SetLimit(concurrentLoads)
@@ -216,12 +216,12 @@ func (m *mirror) settle(ctx context.Context) error {
 			errs[i] = m.deleteReplaced(ctx, sub)
 		}
 		if errs[i] == nil {
-			delete(m.unsettled, sub)
+			delete(m.outdated, sub)
 		}
 		failure = cmp.Or(failure, errs[i])
 	}
-	if len(m.unsettled) == 0 {
-		m.unsettled = map[subject]bool{} // a map never shrinks, and walking it costs its size
+	if len(m.outdated) == 0 {
+		m.outdated = map[subject]bool{} // a map never shrinks, and walking it costs its size
 	}
 	return failure
 }
@@ -240,10 +240,10 @@ func (m *mirror) expire(ctx context.Context) error {
 	return nil
 }
 
-// serveNewest puts the subject's newest readable archive on the shelf, or none.
+// serveNewest puts the subject's newest readable archive in the catalog, or none.
 func (m *mirror) serveNewest(ctx context.Context, sub subject) error {
 	for _, a := range m.versions[sub] {
-		if v := m.shelf.volume(sub); v != nil && v.Archive.Key == a.Key {
+		if v := m.catalog.unpacked(sub); v != nil && v.Archive.Key == a.Key {
 			return nil
 		}
 		m.mu.Lock()
@@ -260,7 +260,7 @@ func (m *mirror) serveNewest(ctx context.Context, sub subject) error {
 			return err
 		}
 	}
-	return m.shelf.replace(sub, nil)
+	return m.catalog.replace(sub, nil)
 }
 
 func (m *mirror) load(ctx context.Context, a Archive) error {
@@ -270,7 +270,7 @@ func (m *mirror) load(ctx context.Context, a Archive) error {
 	blob, err := m.blobs.Open(ctx, a.Key)
 	if err == nil {
 		defer blob.Close()
-		err = m.shelf.add(a, blob)
+		err = m.catalog.add(a, blob)
 	}
 	if err != nil {
 		return fmt.Errorf("archive of %s (%s): %w", a.subject(), a.Key, err)
@@ -281,7 +281,7 @@ func (m *mirror) load(ctx context.Context, a Archive) error {
 
 // deleteReplaced deletes the archives that are older than the one being served.
 func (m *mirror) deleteReplaced(ctx context.Context, sub subject) error {
-	v := m.shelf.volume(sub)
+	v := m.catalog.unpacked(sub)
 	if v == nil {
 		return nil
 	}

@@ -16,7 +16,7 @@ import (
 )
 
 // A node keeps everything in one subfolder of Config.Dir. folderVersion covers
-// its layout and the shelf's keys and records.
+// its layout and the catalog's keys and records.
 const (
 	folderName    = "blobbus-history"
 	folderVersion = 1
@@ -43,7 +43,7 @@ type Config struct {
 
 // Node serves the stored archives over HTTP. It is safe for concurrent use.
 type Node struct {
-	shelf    *shelf
+	catalog  *catalog
 	follower *follower
 	unlock   func() error
 
@@ -65,7 +65,7 @@ func Open(blobs *objectstore.Client, cfg Config) (*Node, error) {
 		return nil, invalid("MaxArchives and MaxAge cannot be negative: 0 sets no limit")
 	}
 	dir := filepath.Join(cfg.Dir, folderName)
-	unlock, err := folder.Claim(dir, folder.Format{Version: folderVersion, Namespace: blobs.Bus().Namespace()})
+	unlock, err := folder.Lock(dir, folder.Format{Version: folderVersion, Namespace: blobs.Bus().Namespace()})
 	if errors.Is(err, folder.ErrLocked) {
 		return nil, fmt.Errorf("%s: %w: give each history node a folder of its own", cfg.Dir, err)
 	}
@@ -73,17 +73,17 @@ func Open(blobs *objectstore.Client, cfg Config) (*Node, error) {
 		return nil, err
 	}
 	n := &Node{unlock: unlock}
-	if n.shelf, err = openStorage(dir, cfg); err != nil {
+	if n.catalog, err = openStorage(dir, cfg); err != nil {
 		return nil, errors.Join(err, unlock())
 	}
-	if n.follower, err = follow(blobs, n.shelf, cfg); err != nil {
-		return nil, errors.Join(err, n.shelf.storage.Close(), unlock())
+	if n.follower, err = follow(blobs, n.catalog, cfg); err != nil {
+		return nil, errors.Join(err, n.catalog.storage.Close(), unlock())
 	}
 	return n, nil
 }
 
 // openStorage opens the chosen backend and deletes what any other has left.
-func openStorage(dir string, cfg Config) (*shelf, error) {
+func openStorage(dir string, cfg Config) (*catalog, error) {
 	for other := range backends() {
 		if other != cfg.Storage {
 			if err := os.RemoveAll(filepath.Join(dir, string(other))); err != nil {
@@ -96,7 +96,7 @@ func openStorage(dir string, cfg Config) (*shelf, error) {
 	if err != nil {
 		return nil, err
 	}
-	s, err := openShelf(storage)
+	s, err := openCatalog(storage)
 	if err != nil {
 		return nil, errors.Join(fmt.Errorf("read %s: %w; it is rebuilt if you delete it", dir, err), storage.Close())
 	}
@@ -118,5 +118,5 @@ func (n *Node) Close() error {
 		return nil
 	}
 	n.closed = true
-	return errors.Join(n.follower.stop(), n.shelf.storage.Close(), n.unlock())
+	return errors.Join(n.follower.stop(), n.catalog.storage.Close(), n.unlock())
 }

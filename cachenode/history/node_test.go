@@ -120,15 +120,15 @@ func TestArchiveAppearsWholeOrNotAtAll(t *testing.T) {
 
 		// Die at each write of adding, replacing and deleting an archive.
 		for writes, died := 0, true; died; writes++ {
-			dying, err := openShelf(&dyingStorage{storage, writes})
+			dying, err := openCatalog(&dyingStorage{storage, writes})
 			require.NoError(t, err)
 			died = dying.add(versions[0], bytes.NewReader(stored[0])) != nil ||
 				dying.add(versions[1], bytes.NewReader(stored[1])) != nil ||
 				dying.replace(sub, nil) != nil
 
-			restarted, err := openShelf(storage)
+			restarted, err := openCatalog(storage)
 			require.NoError(t, err)
-			if v := restarted.volume(sub); v != nil {
+			if v := restarted.unpacked(sub); v != nil {
 				document, _, err := restarted.document(sub, "")
 				require.NoError(t, err, "after %d writes", writes)
 				require.Equal(t, v.Overview, string(document))
@@ -138,11 +138,11 @@ func TestArchiveAppearsWholeOrNotAtAll(t *testing.T) {
 		}
 
 		// A blob whose digest fails does so after its last document.
-		shelf, err := openShelf(storage)
+		catalog, err := openCatalog(storage)
 		require.NoError(t, err)
-		err = shelf.add(versions[0], io.MultiReader(bytes.NewReader(stored[0]), iotest.ErrReader(objectstore.ErrCorrupt)))
+		err = catalog.add(versions[0], io.MultiReader(bytes.NewReader(stored[0]), iotest.ErrReader(objectstore.ErrCorrupt)))
 		require.ErrorIs(t, err, objectstore.ErrCorrupt)
-		require.Nil(t, shelf.volume(sub))
+		require.Nil(t, catalog.unpacked(sub))
 		require.Empty(t, scan(t, storage, documentsPrefix))
 	})
 }
@@ -152,7 +152,7 @@ func TestLostDocumentsAreFetchedAgain(t *testing.T) {
 		cfg := Config{Dir: t.TempDir()}
 		a := s.store(jobFile("a", 1))
 		n := s.synced(cfg)
-		require.NoError(t, n.shelf.storage.Put(documentKey(n.shelf.volume(a.subject()).prefix(), "/exceptions"), nil))
+		require.NoError(t, n.catalog.storage.Put(documentKey(n.catalog.unpacked(a.subject()).prefix(), "/exceptions"), nil))
 		require.NoError(t, n.Close())
 
 		n = s.synced(cfg)
@@ -194,7 +194,7 @@ func TestDeletingAnApplicationDeletesItsJobs(t *testing.T) {
 	s.awaitStatus(n, "/jobs/job-by-key", http.StatusNotFound)
 	require.NoError(t, n.Sync(t.Context()))
 	require.Equal(t, []string{"replaced", "early", "job-replaced"}, s.storedIDs())
-	require.Len(t, n.shelf.archives(), 3)
+	require.Len(t, n.catalog.archives(), 3)
 }
 
 // A listing comes in pages. If another node replaces an application meanwhile,
@@ -202,7 +202,7 @@ func TestDeletingAnApplicationDeletesItsJobs(t *testing.T) {
 func TestListingThatMissesAReplacedApplicationSparesItsJobs(t *testing.T) {
 	s := newSite(t)
 	old, job := s.store(applicationFile("app", 2)), s.store(jobFile("job", 1), InApplication("app"))
-	m := newMirror(s.Blobs, &shelf{}, Config{Logger: slog.New(slog.DiscardHandler)})
+	m := newMirror(s.Blobs, &catalog{}, Config{Logger: slog.New(slog.DiscardHandler)})
 	m.remember(old)
 	m.remember(job)
 	s.store(applicationFile("app", 3))

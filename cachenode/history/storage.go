@@ -20,7 +20,7 @@ const (
 //
 // A key is a path of non-empty segments. A prefix is whole segments and matches
 // the keys below it: "a" matches "a/b", and neither "a" nor "ab/c". Writes are
-// not synced and a crash may tear the last ones; the shelf detects both.
+// not synced and a crash may tear the last ones; the catalog detects both.
 type backend interface {
 	// Get returns a value that the caller owns, or errNoKey.
 	Get(key string) ([]byte, error)

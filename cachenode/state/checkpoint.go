@@ -120,26 +120,16 @@ func (s *Store) publish(ctx context.Context, x index, position Position) (Checkp
 // keepAlive renews lease until stop is called. The context ends if it lapses.
 func keepAlive(ctx context.Context, lease *objectstore.Lease, ttl time.Duration) (leased context.Context, stop func()) {
 	leased, cancel := context.WithCancelCause(ctx)
-	done := make(chan struct{})
-	go func() {
-		defer close(done)
-		ticker := time.NewTicker(ttl / 4)
-		defer ticker.Stop()
-		for {
-			select {
-			case <-leased.Done():
-				return
-			case <-ticker.C:
-			}
-			// Other errors may pass before the lease does.
-			if err := lease.Renew(leased); errors.Is(err, objectstore.ErrNotFound) {
-				cancel(fmt.Errorf("its lease was not renewed within %v, so try again or raise LeaseTTL: %w", ttl, objectstore.ErrExpired))
-			}
+	stopRenewing := bus.Heartbeat(leased, ttl/4, func(ctx context.Context) bool {
+		// After any other error, a later renewal may still be in time.
+		if err := lease.Renew(ctx); errors.Is(err, objectstore.ErrNotFound) {
+			cancel(fmt.Errorf("its lease was not renewed within %v, so try again or raise LeaseTTL: %w", ttl, objectstore.ErrExpired))
 		}
-	}()
+		return true
+	})
 	return leased, func() {
 		cancel(nil)
-		<-done
+		stopRenewing()
 	}
 }
 

@@ -147,10 +147,10 @@ func (r remote) write(ctx context.Context, m manifest) (err error) {
 	return err
 }
 
-// claim makes this worker the owner, unless it asks for a checkpoint that is
+// takeOver makes this worker the owner, unless it asks for a checkpoint that is
 // not there. The checkpoints in the result stay until this worker drops them or
 // is replaced in its turn.
-func (r remote) claim(ctx context.Context, from uint64) (manifest, error) {
+func (r remote) takeOver(ctx context.Context, from uint64) (manifest, error) {
 	return r.update(ctx, func(m manifest) (*manifest, error) {
 		if _, found := m.find(from); !found && from != 0 {
 			return nil, fmt.Errorf("%v has no checkpoint %d, only %v: %w", r, from, m.ids(), objectstore.ErrNotFound)

@@ -12,14 +12,14 @@ import (
 	"github.com/blobbus/blobbus/objectstore"
 )
 
-// restore claims the state and makes the working folder match its checkpoint.
+// restore takes over the state and makes the working folder match its checkpoint.
 func (s *Store) restore(ctx context.Context) error {
 	if s.remote.blobs == nil {
 		return s.dir.prune(nil)
 	}
-	// Claim before fetching, or the worker being replaced could commit a later
+	// Take over before fetching, or the worker being replaced could commit a later
 	// checkpoint than the one this worker goes on from, and release that one.
-	m, err := s.remote.claim(ctx, s.cfg.From)
+	m, err := s.remote.takeOver(ctx, s.cfg.From)
 	if err != nil {
 		return err
 	}

@@ -10,6 +10,7 @@ import (
 	"path/filepath"
 
 	"github.com/gofrs/flock"
+	"github.com/moby/sys/atomicwriter"
 
 	"github.com/blobbus/blobbus/bus"
 )
@@ -31,7 +32,7 @@ type Format struct {
 }
 
 // Read returns the format of dir, and refuses one that is newer than version.
-// A folder that was never claimed has the zero Format.
+// A folder that was never used has the zero Format.
 func Read(dir string, version int) (Format, error) {
 	var f Format
 	path := filepath.Join(dir, formatFile)
@@ -51,9 +52,9 @@ func Read(dir string, version int) (Format, error) {
 	return f, nil
 }
 
-// Claim creates dir if need be, locks it and records want as its format. The
+// Lock creates dir if need be, locks it and records want as its format. The
 // lock lasts until unlock is called or the process ends, however it ends.
-func Claim(dir string, want Format) (unlock func() error, err error) {
+func Lock(dir string, want Format) (unlock func() error, err error) {
 	// Look before locking, so that a newer release's folder gains no file.
 	if _, err := Read(dir, want.Version); err != nil {
 		return nil, err
@@ -84,24 +85,12 @@ func Claim(dir string, want Format) (unlock func() error, err error) {
 		return nil, ErrLocked
 	}
 	want.PID = os.Getpid()
-	if err := write(filepath.Join(dir, formatFile), want); err != nil {
+	data, err := json.Marshal(want)
+	if err != nil {
+		return nil, err
+	}
+	if err := atomicwriter.WriteFile(filepath.Join(dir, formatFile), append(data, '\n'), 0o644); err != nil {
 		return nil, err
 	}
 	return lock.Close, nil
-}
-
-// write replaces the format file, which must be whole even after a power loss.
-func write(path string, format Format) error {
-	f, err := os.Create(path + ".new")
-	if err != nil {
-		return err
-	}
-	err = errors.Join(json.NewEncoder(f).Encode(format), f.Sync(), f.Close())
-	if err == nil {
-		err = os.Rename(f.Name(), path)
-	}
-	if err != nil {
-		_ = os.Remove(f.Name())
-	}
-	return err
 }

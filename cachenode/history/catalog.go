@@ -15,7 +15,7 @@ import (
 	"sync/atomic"
 )
 
-// The shelf's keys. Each unpacking has a serial number, so it disturbs nothing
+// The catalog's keys. Each unpacking has a serial number, so it disturbs nothing
 // that is being served, and Pebble receives documents in key order:
 //
 //	documents/<serial>/root<path below the job>
@@ -37,8 +37,8 @@ type record struct {
 	Seal     uint32  `json:"seal"`     // the overview's checksum
 }
 
-// volume is an unpacked archive.
-type volume struct {
+// An unpacked is an archive whose documents are on this node's disk.
+type unpacked struct {
 	record
 	serial uint64
 
@@ -46,8 +46,8 @@ type volume struct {
 	checked  atomic.Bool // written or verified by this process
 }
 
-func (v *volume) recordKey() string { return fmt.Sprintf("%s/%012d", recordsPrefix, v.serial) }
-func (v *volume) prefix() string    { return fmt.Sprintf("%s/%012d", documentsPrefix, v.serial) }
+func (v *unpacked) recordKey() string { return fmt.Sprintf("%s/%012d", recordsPrefix, v.serial) }
+func (v *unpacked) prefix() string    { return fmt.Sprintf("%s/%012d", documentsPrefix, v.serial) }
 
 func documentKey(prefix, rest string) string { return prefix + "/root" + rest }
 
@@ -55,42 +55,42 @@ func checksum(key string, document []byte) uint32 {
 	return crc32.Update(crc32.ChecksumIEEE([]byte(key)), crc32.IEEETable, document)
 }
 
-// shelf holds at most one unpacked archive for each job and application. Reads
+// catalog holds at most one unpacked archive for each job and application. Reads
 // are safe at any time; changes to one subject must come one at a time.
-type shelf struct {
+type catalog struct {
 	storage backend
 	serial  atomic.Uint64
 
 	mu        sync.RWMutex
-	volumes   map[subject]*volume
+	served    map[subject]*unpacked
 	overviews map[Type][]byte // merged on demand
 }
 
-// openShelf loads the records and clears away what a crash left.
-func openShelf(storage backend) (*shelf, error) {
-	s := &shelf{storage: storage, volumes: map[subject]*volume{}, overviews: map[Type][]byte{}}
-	var debris []*volume
+// openCatalog loads the records and clears away what a crash left.
+func openCatalog(storage backend) (*catalog, error) {
+	s := &catalog{storage: storage, served: map[subject]*unpacked{}, overviews: map[Type][]byte{}}
+	var leftovers []*unpacked
 	err := storage.ScanPrefix(recordsPrefix, func(key string, value []byte) error {
-		v := new(volume)
+		v := new(unpacked)
 		var err error
 		if v.serial, err = strconv.ParseUint(strings.TrimPrefix(key, recordsPrefix+"/"), 10, 64); err != nil {
 			return nil // not written by a node
 		}
 		s.serial.Store(max(s.serial.Load(), v.serial))
 		if json.Unmarshal(value, &v.record) != nil || v.Seal != checksum(v.Archive.ID, []byte(v.Overview)) || v.Overview == "" {
-			debris = append(debris, v)
+			leftovers = append(leftovers, v)
 			return nil
 		}
-		if other := s.volumes[v.Archive.subject()]; other != nil {
+		if other := s.served[v.Archive.subject()]; other != nil {
 			if other.serial > v.serial {
 				v, other = other, v
 			}
-			debris = append(debris, other)
+			leftovers = append(leftovers, other)
 		}
-		s.volumes[v.Archive.subject()] = v
+		s.served[v.Archive.subject()] = v
 		return nil
 	})
-	for _, v := range debris {
+	for _, v := range leftovers {
 		err = errors.Join(err, s.erase(v))
 	}
 	return s, err
@@ -98,8 +98,8 @@ func openShelf(storage backend) (*shelf, error) {
 
 // add unpacks an archive from its stored form, and then serves it in place of
 // any other of its subject.
-func (s *shelf) add(a Archive, stored io.Reader) error {
-	v := &volume{record: record{Archive: a}, serial: s.serial.Add(1)}
+func (s *catalog) add(a Archive, stored io.Reader) error {
+	v := &unpacked{record: record{Archive: a}, serial: s.serial.Add(1)}
 	v.checked.Store(true)
 	if err := s.unpack(v, stored); err != nil {
 		if eraseErr := s.erase(v); !errors.Is(err, eraseErr) {
@@ -110,7 +110,7 @@ func (s *shelf) add(a Archive, stored io.Reader) error {
 	return s.replace(a.subject(), v)
 }
 
-func (s *shelf) unpack(v *volume, stored io.Reader) error {
+func (s *catalog) unpack(v *unpacked, stored io.Reader) error {
 	if err := s.storage.Put(v.recordKey(), nil); err != nil {
 		return err
 	}
@@ -144,13 +144,13 @@ func (s *shelf) unpack(v *volume, stored io.Reader) error {
 }
 
 // replace serves v, which may be nil, for a subject and erases what it served before.
-func (s *shelf) replace(sub subject, v *volume) error {
+func (s *catalog) replace(sub subject, v *unpacked) error {
 	s.mu.Lock()
-	old := s.volumes[sub]
+	old := s.served[sub]
 	if v == nil {
-		delete(s.volumes, sub)
+		delete(s.served, sub)
 	} else {
-		s.volumes[sub] = v
+		s.served[sub] = v
 	}
 	delete(s.overviews, sub.typ)
 	s.mu.Unlock()
@@ -160,7 +160,7 @@ func (s *shelf) replace(sub subject, v *volume) error {
 	return s.erase(old)
 }
 
-func (s *shelf) erase(v *volume) error {
+func (s *catalog) erase(v *unpacked) error {
 	// This write fails on a full disk, which only deleting can cure. Should a
 	// crash then leave a whole record over some documents, verify notices.
 	_ = s.storage.Put(v.recordKey(), nil)
@@ -170,26 +170,26 @@ func (s *shelf) erase(v *volume) error {
 	return s.storage.Delete(v.recordKey())
 }
 
-func (s *shelf) volume(sub subject) *volume {
+func (s *catalog) unpacked(sub subject) *unpacked {
 	s.mu.RLock()
 	defer s.mu.RUnlock()
-	return s.volumes[sub]
+	return s.served[sub]
 }
 
-func (s *shelf) archives() []Archive {
+func (s *catalog) archives() []Archive {
 	s.mu.RLock()
 	defer s.mu.RUnlock()
-	archives := make([]Archive, 0, len(s.volumes))
-	for _, v := range s.volumes {
+	archives := make([]Archive, 0, len(s.served))
+	for _, v := range s.served {
 		archives = append(archives, v.Archive)
 	}
 	return archives
 }
 
-// document fails with errNoKey, or with errDamaged and the volume at fault.
-func (s *shelf) document(sub subject, rest string) ([]byte, *volume, error) {
+// document fails with errNoKey, or with errDamaged and the archive at fault.
+func (s *catalog) document(sub subject, rest string) ([]byte, *unpacked, error) {
 	for {
-		v := s.volume(sub)
+		v := s.unpacked(sub)
 		if v == nil {
 			return nil, nil, errNoKey
 		}
@@ -201,7 +201,7 @@ func (s *shelf) document(sub subject, rest string) ([]byte, *volume, error) {
 		switch {
 		case err == nil:
 			return document, v, nil
-		case s.volume(sub) != v: // erased under this read: try its successor
+		case s.unpacked(sub) != v: // erased under this read: try its successor
 		case errors.Is(err, errNoKey):
 			return nil, v, err
 		default:
@@ -210,9 +210,9 @@ func (s *shelf) document(sub subject, rest string) ([]byte, *volume, error) {
 	}
 }
 
-// verify checks a volume from an earlier run before its first use. Nothing is
+// verify checks an archive from an earlier run before its first use. Nothing is
 // synced, so a power loss can leave a whole record over missing documents.
-func (s *shelf) verify(v *volume) error {
+func (s *catalog) verify(v *unpacked) error {
 	if v.checked.Load() {
 		return nil
 	}
@@ -234,7 +234,7 @@ func (s *shelf) verify(v *volume) error {
 }
 
 // overview merges the overviews of one type, in id order. The result is shared.
-func (s *shelf) overview(t Type) []byte {
+func (s *catalog) overview(t Type) []byte {
 	s.mu.RLock()
 	merged := s.overviews[t]
 	s.mu.RUnlock()
@@ -243,11 +243,11 @@ func (s *shelf) overview(t Type) []byte {
 	}
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	subjects := slices.DeleteFunc(slices.Collect(maps.Keys(s.volumes)), func(sub subject) bool { return sub.typ != t })
+	subjects := slices.DeleteFunc(slices.Collect(maps.Keys(s.served)), func(sub subject) bool { return sub.typ != t })
 	slices.SortFunc(subjects, func(a, b subject) int { return strings.Compare(a.id, b.id) })
 	merged = fmt.Appendf(nil, `{%q:[`, t.plural())
 	for _, sub := range subjects {
-		merged = append(append(merged, s.volumes[sub].Overview...), ',')
+		merged = append(append(merged, s.served[sub].Overview...), ',')
 	}
 	s.overviews[t] = append(bytes.TrimSuffix(merged, []byte(",")), "]}"...)
 	return s.overviews[t]
