@@ -4,6 +4,7 @@ import (
 	"io"
 	"strings"
 	"testing"
+	"testing/iotest"
 
 	"github.com/stretchr/testify/require"
 )
@@ -12,7 +13,7 @@ func TestStdinIsKeptAfterStdoutCloses(t *testing.T) {
 	r, closed := io.Pipe()
 	require.NoError(t, r.Close())
 	var kept strings.Builder
-	input := io.MultiReader(strings.NewReader("one\n"), strings.NewReader("two\n"))
+	input := iotest.OneByteReader(strings.NewReader("one\ntwo\n"))
 	require.NoError(t, workerTee(input, &kept, closed))
 	require.Equal(t, "one\ntwo\n", kept.String())
 }
