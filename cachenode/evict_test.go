@@ -193,7 +193,7 @@ func TestOpenFileIsAlwaysWhole(t *testing.T) {
 					return
 				}
 				if random.IntN(4) == 0 {
-					c.invalidate(all[random.IntN(len(all))].key)
+					c.index.invalidate(all[random.IntN(len(all))].key)
 				}
 				got, err := os.ReadFile(f.Path())
 				assert.NoError(t, err)

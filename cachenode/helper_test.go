@@ -128,7 +128,7 @@ func (s site) forceDelete(key objectstore.Key) {
 func contents(t *testing.T, dir string) (names []string) {
 	t.Helper()
 	permanent := []string{".", ownFolder}
-	for _, name := range []string{"format.json", "lock", recordsFolder, partialFolder, claimsFolder} {
+	for _, name := range []string{"format.json", "lock", recordsFolder, partialFolder, markersFolder} {
 		permanent = append(permanent, ownFolder+"/"+name)
 	}
 	require.NoError(t, fs.WalkDir(os.DirFS(dir), ".", func(name string, _ fs.DirEntry, err error) error {

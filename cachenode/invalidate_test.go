@@ -38,7 +38,7 @@ func TestDeletionDropsCopiesOnEveryNode(t *testing.T) {
 	s.requireFile(open.Path(), a.data)
 
 	require.NoError(t, open.Close())
-	require.Empty(t, contents(t, busy.disk.dir))
+	require.Empty(t, contents(t, busy.index.disk.dir))
 	require.EqualValues(t, 1, busy.Stats().Invalidations)
 }
 
@@ -161,7 +161,7 @@ func TestDownloadThatResumesAfterItsJobFinishedLeavesNoCopy(t *testing.T) {
 				require.NoError(t, c.Close())
 				c = s.open(Config{Dir: c.index.disk.dir})
 			} else {
-				c.resume(a.key) // as when it gets ahead of a restart's Sync
+				c.loader.resume(a.key) // as when it gets ahead of a restart's Sync
 			}
 			s.awaitEmpty(c)
 		})
