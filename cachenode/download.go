@@ -8,8 +8,6 @@ import (
 	"os"
 	"time"
 
-	"github.com/cenkalti/backoff/v5"
-
 	"github.com/blobbus/blobbus/bus"
 	"github.com/blobbus/blobbus/objectstore"
 )
@@ -17,9 +15,7 @@ import (
 // stallTimeout is how long a broken download is retried without gaining a byte.
 const stallTimeout = 30 * time.Second
 
-func newBackOff() *backoff.ExponentialBackOff {
-	return &backoff.ExponentialBackOff{InitialInterval: 100 * time.Millisecond, MaxInterval: 2 * time.Second, Multiplier: 2, RandomizationFactor: 0.5}
-}
+func newBackoff() *bus.Backoff { return bus.NewBackoff(100*time.Millisecond, 2*time.Second) }
 
 // download reserves room, completes the entry's partial file and renames it into
 // place. It keeps the partial file only when another try could finish it.
@@ -102,7 +98,7 @@ func (l *loader) fetch(ctx context.Context, e *entry, rec record) error {
 
 // transferWithRetries repeats transfer after transient failures.
 func (l *loader) transferWithRetries(ctx context.Context, rec record) (whole bool, err error) {
-	best, gained, pause := int64(0), time.Now(), newBackOff()
+	best, gained, pause := int64(0), time.Now(), newBackoff()
 	for {
 		whole, err = l.transfer(ctx, rec)
 		if err == nil || !isTransient(err) || l.blobs.Bus().Conn().IsClosed() {
@@ -115,10 +111,8 @@ func (l *loader) transferWithRetries(ctx context.Context, rec record) (whole boo
 		if time.Since(gained) > stallTimeout {
 			return false, err
 		}
-		select {
-		case <-ctx.Done():
-			return false, ctx.Err()
-		case <-time.After(pause.NextBackOff()):
+		if err := pause.Wait(ctx); err != nil {
+			return false, err
 		}
 	}
 }

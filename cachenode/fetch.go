@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"time"
 
+	"github.com/blobbus/blobbus/bus"
 	"github.com/blobbus/blobbus/cachenode/internal/folder"
 	"github.com/blobbus/blobbus/objectstore"
 )
@@ -42,10 +43,8 @@ func Fetch(ctx context.Context, blobs *objectstore.Client, cfg Config, key objec
 		if time.Now().After(deadline) {
 			return "", fmt.Errorf("%w (it does not answer on this NATS)", err)
 		}
-		select {
-		case <-ctx.Done():
-			return "", ctx.Err()
-		case <-time.After(20 * time.Millisecond):
+		if err := bus.Sleep(ctx, 20*time.Millisecond); err != nil {
+			return "", err
 		}
 	}
 }

@@ -62,7 +62,7 @@ func (x *index) markStale(removing []*entry, e *entry) []*entry {
 func (c *Cache) reconcileUntilClosed() {
 	timer := time.NewTimer(0)
 	defer timer.Stop()
-	for retry := newBackOff(); ; {
+	for retry := newBackoff(); ; {
 		select {
 		case <-c.ctx.Done():
 			return
@@ -72,7 +72,7 @@ func (c *Cache) reconcileUntilClosed() {
 		}
 		if err := c.Sync(c.ctx); err != nil {
 			c.cfg.Logger.Debug("the cache could not reconcile and keeps trying", "error", err)
-			timer.Reset(retry.NextBackOff())
+			timer.Reset(retry.Next())
 		} else {
 			timer.Reset(reconcileInterval)
 		}

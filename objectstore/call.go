@@ -84,7 +84,7 @@ func callServer[Resp any](ctx context.Context, c *Client, op, server string, req
 		}()
 	}
 
-	silence, pauses := firstRepeat, jsapi.Pauses(10*time.Millisecond, 500*time.Millisecond)
+	silence, pauses := firstRepeat, bus.NewBackoff(10*time.Millisecond, 500*time.Millisecond)
 	again := time.NewTimer(silence)
 	defer again.Stop()
 	var failure error
@@ -121,7 +121,7 @@ func callServer[Resp any](ctx context.Context, c *Client, op, server string, req
 				return resp, bus.Errorf(wire.ErrUnavailable, "%w", a.err)
 			case errors.Is(a.err, wire.ErrUnavailable), !answered && transient(a.err):
 				failure = a.err
-				again.Reset(pauses.NextBackOff())
+				again.Reset(pauses.Next())
 			default:
 				return resp, a.err
 			}

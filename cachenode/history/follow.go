@@ -7,8 +7,6 @@ import (
 	"log/slog"
 	"time"
 
-	"github.com/cenkalti/backoff/v5"
-
 	"github.com/blobbus/blobbus/bus"
 	"github.com/blobbus/blobbus/objectstore"
 )
@@ -92,7 +90,7 @@ func (f *follower) run(ctx context.Context) {
 	defer close(f.done)
 	listing := time.NewTimer(0)
 	defer listing.Stop()
-	retry := &backoff.ExponentialBackOff{InitialInterval: 250 * time.Millisecond, MaxInterval: 15 * time.Second, Multiplier: 2, RandomizationFactor: 0.5}
+	retry := bus.NewBackoff(250*time.Millisecond, 15*time.Second)
 	failing := false
 	for {
 		var err error
@@ -130,7 +128,7 @@ func (f *follower) run(ctx context.Context) {
 			if !failing {
 				f.log.Warn("history is behind the store and keeps trying", "error", err)
 			}
-			listing.Reset(retry.NextBackOff())
+			listing.Reset(retry.Next())
 			failing = true
 		case list:
 			listing.Reset(listInterval)

@@ -66,7 +66,7 @@ func sendFile(ctx context.Context, logs files.Logs, store *uploads, q *wire.Quer
 				return err
 			}
 			keep(0, 0)
-			if err := wire.Sleep(ctx, fullPause); err != nil {
+			if err := bus.Sleep(ctx, fullPause); err != nil {
 				return err
 			}
 			continue

@@ -153,7 +153,7 @@ func (s *session) rest() (wasWorking bool) {
 
 func (s *session) Pause(d time.Duration) error {
 	s.rest()
-	if err := wire.Sleep(s.ctx, d); err != nil {
+	if err := bus.Sleep(s.ctx, d); err != nil {
 		return err
 	}
 	return s.work()

@@ -126,4 +126,4 @@ func (d *directSink) Emit(r wire.Result) error {
 	return d.ctx.Err()
 }
 
-func (d *directSink) Pause(wait time.Duration) error { return wire.Sleep(d.ctx, wait) }
+func (d *directSink) Pause(wait time.Duration) error { return bus.Sleep(d.ctx, wait) }

@@ -118,7 +118,7 @@ func (t *conversation) ask() (wire.Answer, error) {
 		case !nc.IsConnected():
 			return reply, wire.Errorf(objectstore.ErrUnavailable, "cannot ask worker %q: the connection to NATS is down", t.worker)
 		case reconnects != t.reconnects && timeLeft > 2*rejoinPause:
-			_ = wire.Sleep(t.ctx, rejoinPause) // The next call sees an ended context.
+			_ = bus.Sleep(t.ctx, rejoinPause) // The next call sees an ended context.
 		case nobody:
 			return reply, wire.Errorf(wire.ErrGone, "worker %q has gone", t.worker)
 		default:

@@ -7,8 +7,6 @@ import (
 	"sync"
 	"time"
 
-	"github.com/cenkalti/backoff/v5"
-
 	"github.com/blobbus/blobbus/bus"
 	"github.com/blobbus/blobbus/logship/internal/wire"
 )
@@ -68,7 +66,7 @@ type follower struct {
 	client  *Client
 	worker  string
 	query   wire.Query
-	retry   backoff.ExponentialBackOff
+	retry   *bus.Backoff
 	begun   bool      // a batch has come
 	stopped bool      // the viewer wants no more
 	problem string    // the code of the error that the viewer was last told
@@ -79,9 +77,7 @@ func (c *Client) newFollower(worker string, q wire.Query, places wire.Cursor) *f
 	if at, ok := places[wire.CursorKey(worker)]; ok {
 		q.Resume = &at
 	}
-	return &follower{client: c, worker: worker, query: q, retry: backoff.ExponentialBackOff{
-		InitialInterval: 200 * time.Millisecond, MaxInterval: time.Second, Multiplier: 2, RandomizationFactor: 0.5,
-	}}
+	return &follower{client: c, worker: worker, query: q, retry: bus.NewBackoff(200*time.Millisecond, time.Second)}
 }
 
 // run follows a single worker. A failure before the first batch ends it, unless
@@ -99,7 +95,7 @@ func (f *follower) run(ctx context.Context, send func(item) bool) (err error) {
 	if !f.begun {
 		return err
 	}
-	for err != nil && f.report(ctx, err, send) && wire.Sleep(ctx, f.retry.NextBackOff()) == nil {
+	for err != nil && f.report(ctx, err, send) && f.retry.Wait(ctx) == nil {
 		err = f.session(ctx, send)
 	}
 	if f.stopped {
@@ -112,7 +108,7 @@ func (f *follower) run(ctx context.Context, send func(item) bool) (err error) {
 func (f *follower) stay(ctx context.Context, send func(item) bool) {
 	for {
 		err := f.session(ctx, send)
-		if err == nil || !f.report(ctx, err, send) || errors.Is(err, wire.ErrGone) || wire.Sleep(ctx, f.retry.NextBackOff()) != nil {
+		if err == nil || !f.report(ctx, err, send) || errors.Is(err, wire.ErrGone) || f.retry.Wait(ctx) != nil {
 			return
 		}
 	}

@@ -2,7 +2,6 @@
 package wire
 
 import (
-	"context"
 	"crypto/rand"
 	"strings"
 	"time"
@@ -188,18 +187,6 @@ func CheckAddress(address string) error {
 }
 
 func RandomID(length int) string { return strings.ToLower(rand.Text()[:length]) }
-
-// Sleep waits for d, or returns an error when ctx ends.
-func Sleep(ctx context.Context, d time.Duration) error {
-	timer := time.NewTimer(d)
-	defer timer.Stop()
-	select {
-	case <-timer.C:
-		return nil
-	case <-ctx.Done():
-		return ctx.Err()
-	}
-}
 
 // Hold is how long an agent keeps an ask before it answers "pending".
 func (r Ask) Hold() time.Duration { return min(r.Patience/4, time.Second) }

@@ -5,8 +5,6 @@ import (
 	"context"
 	"time"
 
-	"github.com/cenkalti/backoff/v5"
-
 	"github.com/blobbus/blobbus/bus"
 	"github.com/blobbus/blobbus/objectstore/internal/wire"
 )
@@ -58,19 +56,14 @@ func Sleep(ctx context.Context, d time.Duration) error {
 type Backoff struct {
 	Limit  time.Duration // Patience if zero
 	since  time.Time
-	pauses backoff.ExponentialBackOff
+	pauses *bus.Backoff
 }
 
 // Again waits a little and reports whether another try is due: not once ctx
 // has ended or the first failure is older than the limit.
 func (b *Backoff) Again(ctx context.Context) bool {
 	if b.since.IsZero() {
-		b.since, b.pauses = time.Now(), Pauses(time.Millisecond, 250*time.Millisecond)
+		b.since, b.pauses = time.Now(), bus.NewBackoff(time.Millisecond, 250*time.Millisecond)
 	}
-	return time.Since(b.since) <= cmp.Or(b.Limit, Patience) && Sleep(ctx, b.pauses.NextBackOff()) == nil
-}
-
-// Pauses returns pauses that double from first to longest, with jitter.
-func Pauses(first, longest time.Duration) backoff.ExponentialBackOff {
-	return backoff.ExponentialBackOff{InitialInterval: first, MaxInterval: longest, Multiplier: 2, RandomizationFactor: 0.5}
+	return time.Since(b.since) <= cmp.Or(b.Limit, Patience) && b.pauses.Wait(ctx) == nil
 }

@@ -15,6 +15,7 @@ import (
 	"github.com/nats-io/nats.go"
 	"github.com/nats-io/nats.go/jetstream"
 
+	"github.com/blobbus/blobbus/bus"
 	"github.com/blobbus/blobbus/bus/embedded"
 )
 
@@ -144,10 +145,8 @@ func (m Migration) awaitReplicas(ctx context.Context, name string) error {
 				return nil
 			}
 		}
-		select {
-		case <-ctx.Done():
-			return ctx.Err()
-		case <-time.After(100 * time.Millisecond):
+		if err := bus.Sleep(ctx, 100*time.Millisecond); err != nil {
+			return err
 		}
 	}
 }
