@@ -10,6 +10,7 @@ import (
 	"path/filepath"
 
 	"github.com/gofrs/flock"
+	"github.com/moby/sys/atomicwriter"
 	"github.com/nats-io/nats-server/v2/server"
 )
 
@@ -92,12 +93,9 @@ func (id identity) save(dir string) error {
 	if _, err := os.Stat(path); err == nil {
 		return nil
 	}
-	f, err := os.Create(path + ".new")
+	data, err := json.Marshal(id)
 	if err != nil {
 		return err
 	}
-	if err := errors.Join(json.NewEncoder(f).Encode(id), f.Sync(), f.Close()); err != nil {
-		return err
-	}
-	return os.Rename(f.Name(), path)
+	return atomicwriter.WriteFile(path, append(data, '\n'), 0o644)
 }

@@ -77,6 +77,7 @@ func (a *App) WriteOutput(path string, write func(io.Writer) error) error {
 
 // replaceFile writes beside path and renames, so that path is never partial
 // and a failure leaves what was there. An existing file passes on its mode.
+// Package atomicwriter does not serve here: it cannot abandon a write.
 func replaceFile(path string, existing os.FileInfo, write func(io.Writer) error) (err error) {
 	target := path
 	if resolved, err := filepath.EvalSymlinks(path); err == nil {
