@@ -20,6 +20,17 @@ func fetchSubject(b *bus.Bus, node string) string {
 	return b.Subject("cache", "fetch", bus.Token(node))
 }
 
+// Permissions returns this package's subjects that a role needs.
+func Permissions(b *bus.Bus, role bus.Role) (p bus.Permissions) {
+	switch every := []string{b.Subject("cache", ">")}; role {
+	case bus.CacheRole:
+		p.Subscribe = every
+	case bus.OperatorRole:
+		p.Publish = every
+	}
+	return p
+}
+
 type fetchRequest struct {
 	Key string `msgpack:"key"`
 	// Peek asks whether the copy is there, and starts nothing.

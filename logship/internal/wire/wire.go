@@ -35,6 +35,8 @@ func AnnounceSubject(b *bus.Bus, name string) string {
 }
 
 func EveryAnnounceSubject(b *bus.Bus) string { return b.Subject("logs", "announce", "*") }
+func EveryHelloSubject(b *bus.Bus) string    { return b.Subject("logs", "hello", "*") }
+func EverySubject(b *bus.Bus) string         { return b.Subject("logs", ">") }
 
 type Ask struct {
 	Session  string        `msgpack:"session"`

@@ -3,16 +3,18 @@ package admincmd
 import (
 	"cmp"
 	"encoding/json"
-	"fmt"
 	"slices"
 	"strings"
 
 	"github.com/nats-io/nats.go"
 	"github.com/spf13/cobra"
 
+	"github.com/blobbus/blobbus/bus"
+	"github.com/blobbus/blobbus/cachenode"
 	"github.com/blobbus/blobbus/cmd/blobbus/internal/cli"
 	"github.com/blobbus/blobbus/cmd/blobbus/internal/usage"
-	"github.com/blobbus/blobbus/objectstore"
+	"github.com/blobbus/blobbus/logship"
+	"github.com/blobbus/blobbus/objectstore/server"
 )
 
 func permissionsCommand(a *cli.App) *cobra.Command {
@@ -46,18 +48,26 @@ A service that takes and gives oversized messages is both sender and receiver.`,
 				return err
 			}
 		}
-		// Making a client checks the names, and does not use the connection.
-		blobs, err := objectstore.New(&nats.Conn{}, objectstore.WithNamespace(a.Namespace), objectstore.WithDomain(a.Domain))
+		// A bus checks the namespace, and does not use the connection.
+		b, err := bus.New(&nats.Conn{}, a.Namespace)
 		if err != nil {
 			return usage.Error{Err: err}
 		}
-		g := newGrant(blobs.Bus().Namespace(), a.Domain, *buckets)
-		g.publish(*subjects...)
-		g.subscribe(append(*subjects, cmp.Or(a.Connection.InboxPrefix, "_INBOX")+".>")...)
-		for _, role := range roles {
-			if !g.add(role) {
-				return usage.Errorf("%q is not a role: use %s", role, strings.Join(cmd.ValidArgs, ", "))
+		// A user may answer the requests that it gets, however late and often.
+		g := grant{Responses: map[string]any{"max": -1, "expires": "1h"}}
+		g.Add(bus.Permissions{Publish: *subjects, Subscribe: append(*subjects, cmp.Or(a.Connection.InboxPrefix, "_INBOX")+".>")})
+		for _, name := range roles {
+			if !slices.Contains(cmd.ValidArgs, name) {
+				return usage.Errorf("%q is not a role: use %s", name, strings.Join(cmd.ValidArgs, ", "))
 			}
+			role := bus.Role(name)
+			store, err := server.Permissions(b, role, a.Domain, *buckets)
+			if err != nil {
+				return usage.Error{Err: err}
+			}
+			g.Add(store)
+			g.Add(cachenode.Permissions(b, role))
+			g.Add(logship.Permissions(b, role))
 		}
 		out := json.NewEncoder(a.Stdout)
 		out.SetEscapeHTML(false) // nats-server does not read \u003e as >.
@@ -69,92 +79,6 @@ A service that takes and gives oversized messages is both sender and receiver.`,
 
 // A grant is a NATS user's permissions, in the form of the server's configuration.
 type grant struct {
-	Publish   []string `json:"publish"`
-	Subscribe []string `json:"subscribe"`
-	// A user may answer the requests that it gets, however late and often.
+	bus.Permissions
 	Responses map[string]any `json:"allow_responses"`
-
-	namespace, api string
-	local, all     []string // buckets
-}
-
-func newGrant(namespace, domain string, buckets int) *grant {
-	g := &grant{namespace: namespace, api: "$JS.API.", Responses: map[string]any{"max": -1, "expires": "1h"}}
-	if domain != "" {
-		g.api = "$JS." + domain + ".API."
-	}
-	for _, class := range []string{"artifacts", "messages", "memory"} {
-		for i := range buckets {
-			g.local = append(g.local, fmt.Sprintf("%s_%s_%d", namespace, class, i))
-		}
-	}
-	g.all = append(slices.Clone(g.local), namespace+"_artifacts_ha", namespace+"_messages_ha")
-	return g
-}
-
-func grantUnion(list, more []string) []string {
-	return slices.Compact(slices.Sorted(slices.Values(append(list, more...))))
-}
-
-func (g *grant) publish(subjects ...string)   { g.Publish = grantUnion(g.Publish, subjects) }
-func (g *grant) subscribe(subjects ...string) { g.Subscribe = grantUnion(g.Subscribe, subjects) }
-
-func grantEach(prefix string, names []string, suffix string) (subjects []string) {
-	for _, name := range names {
-		subjects = append(subjects, prefix+name+suffix)
-	}
-	return subjects
-}
-
-// calls allows calls both to any BlobServer and to a chosen one.
-func (g *grant) calls(names ...string) {
-	g.publish(grantEach(g.namespace+".call.", names, "")...)
-	g.publish(grantEach(g.namespace+".call.", names, ".*")...)
-	g.publish(g.namespace+".call.ping", g.namespace+".call.inbox.open")
-}
-
-func (g *grant) add(role string) (known bool) {
-	ns := g.namespace
-	switch role {
-	case "sender":
-		g.calls("layout", "begin", "commit", "abort", "unsend", "make_room", "hold", "renew", "release", "ack", "bind")
-		g.publish(grantEach("$O.", g.local, ".C.*")...)
-		g.publish(grantEach(g.api+"STREAM.MSG.GET.OBJ_", g.local, "")...) // To resume an upload.
-	case "receiver":
-		g.calls("locate", "report", "stat", "hold", "renew", "release", "ack")
-		g.publish(g.api + "INFO") // To see that it is in the buckets' domain.
-		g.publish(grantEach(g.api+"DIRECT.GET.OBJ_", g.all, "")...)
-		g.publish(grantEach(g.api+"STREAM.MSG.GET.OBJ_", g.all, "")...)
-	case "cache":
-		g.add("receiver")
-		g.calls("lease", "list")
-		g.subscribe(ns+".event.>", ns+".cache.>")
-	case "agent":
-		g.add("sender")
-		g.calls("status", "list", "stat")
-		g.publish(ns+".logs.announce.*", ns+".logs.hello.*")
-		g.subscribe(ns + ".logs.>")
-	case "operator":
-		g.add("sender")
-		g.add("receiver")
-		g.publish(ns+".call.>", ns+".logs.>", ns+".cache.>")
-		g.subscribe(ns+".event.>", ns+".logs.announce.*")
-	case "server":
-		ledger := "$KV." + ns + "_ledger.>"
-		streams := append(grantEach("OBJ_", g.all, ""), "KV_"+ns+"_ledger")
-		for _, request := range []string{"DIRECT.GET.", "STREAM.CREATE.", "STREAM.UPDATE.", "STREAM.PURGE.", "STREAM.MSG.DELETE.", "STREAM.LEADER.STEPDOWN."} {
-			g.publish(grantEach(g.api+request, streams, "")...)
-		}
-		// It reads other streams to see whether a message still holds its blob.
-		g.publish(grantEach(g.api, []string{"INFO", "STREAM.NAMES", "STREAM.INFO.*", "STREAM.MSG.GET.*"}, "")...)
-		g.publish(grantEach("$O.", g.all, ".>")...)
-		if g.api != "$JS.API." {
-			ledger = g.api + ledger
-		}
-		g.publish(ledger, ns+".call.>", ns+".event.>", ns+".ledger.>")
-		g.subscribe(ns+".call.>", ns+".ledger.>")
-	default:
-		return false
-	}
-	return true
 }
