@@ -8,6 +8,7 @@ import (
 	"io"
 	"time"
 
+	"github.com/blobbus/blobbus/bus"
 	"github.com/blobbus/blobbus/logship/internal/files"
 	"github.com/blobbus/blobbus/logship/internal/wire"
 	"github.com/blobbus/blobbus/objectstore"
