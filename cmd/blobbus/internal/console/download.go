@@ -9,6 +9,8 @@ import (
 	"net/http"
 	"strings"
 	"time"
+
+	"github.com/blobbus/blobbus/objectstore"
 )
 
 // download serves a blob's bytes, leaving ranges and conditions to net/http.
@@ -20,6 +22,13 @@ func (s *storeRoutes) download(w http.ResponseWriter, r *http.Request) error {
 	info, err := s.blobs.Stat(r.Context(), key)
 	if err != nil {
 		return err
+	}
+	// A reader that starts at byte 0 checks the digest when it reaches the end,
+	// which a range may not. Reading the last byte alone makes a BlobServer check it.
+	if r.Header.Get("Range") != "" && key.Kind() == objectstore.Artifact && !info.Verified && info.Size > 0 {
+		if _, err := s.blobs.Get(r.Context(), key, objectstore.WithRange(info.Size-1, 1)); err != nil {
+			return err
+		}
 	}
 	blob, err := s.blobs.Open(r.Context(), key)
 	if err != nil {
