@@ -91,7 +91,7 @@ func openCatalog(storage backend) (*catalog, error) {
 		return nil
 	})
 	for _, v := range leftovers {
-		err = errors.Join(err, s.erase(v))
+		_ = s.erase(v) // A full disk must not stop the node. The next start tries again.
 	}
 	return s, err
 }

@@ -70,6 +70,9 @@ func openPebbleOn(disk vfs.FS, dir string, log *slog.Logger) (backend, error) {
 	if err != nil {
 		return nil, fmt.Errorf("open %s: %w; it is rebuilt if you delete it", dir, err)
 	}
+	if err := context.Cause(broken); err != nil {
+		log.Error("serving only what is already unpacked", "error", err)
+	}
 	p := pebbleDB{db, broken, make(chan struct{}, 1), make(chan struct{})}
 	go p.syncLog()
 	return p, nil

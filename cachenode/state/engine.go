@@ -78,7 +78,11 @@ func openEngine(dir string, memory int64, cfg Config) (*engine, error) {
 	}
 
 	var err error
-	if e.db, err = database.Open(dir, opts, cfg.Logger, failed); err != nil {
+	e.db, err = database.Open(dir, opts, cfg.Logger, failed)
+	if err == nil && e.err() != nil { // the disk takes no writes
+		err = errors.Join(errors.Unwrap(e.err()), e.db.Close())
+	}
+	if err != nil {
 		return nil, fmt.Errorf("open the state in %s: %w", dir, err)
 	}
 	return e, nil

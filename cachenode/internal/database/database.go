@@ -18,9 +18,9 @@ import (
 // disk refuses it calls failed, from any goroutine, and from then on the folder
 // stays as a crash at that moment would have left it.
 //
-// The database can still be read and closed. Its writes seem to succeed, so
-// the caller must report the failure and stop making them. A manual Flush or
-// Compact does not end by itself.
+// The database can still be read and closed, even if that write was one of
+// Open's own. Its writes seem to succeed, so the caller must report the failure
+// and stop making them. A manual Flush or Compact does not end by itself.
 func Open(dir string, opts *pebble.Options, log *slog.Logger, failed func(error)) (*pebble.DB, error) {
 	d := &disk{FS: cmp.Or(opts.FS, vfs.Default), memory: vfs.NewMem(), failed: failed}
 	d.frozen, d.freeze = context.WithCancelCause(context.Background())
@@ -32,13 +32,10 @@ func Open(dir string, opts *pebble.Options, log *slog.Logger, failed func(error)
 	d.waiting.Add(1) // Open flushes what it finds in the log
 	db, err := pebble.Open(dir, opts)
 	d.waiting.Add(-1)
-	if d.err() == nil {
-		return db, err
+	if err != nil {
+		return nil, cmp.Or(d.err(), err)
 	}
-	if err == nil {
-		_ = db.Close()
-	}
-	return nil, d.err()
+	return db, nil
 }
 
 type logger struct{ log *slog.Logger }

@@ -39,7 +39,7 @@ func small(fs vfs.FS) *pebble.Options {
 }
 
 // The disk fills at each write in turn. Nothing panics or blocks, all can be
-// read until Close, and what was acknowledged outlasts an Open that fails too.
+// read until Close, and what was acknowledged outlasts an Open on the full disk.
 func TestFullDiskIsAnErrorAndLosesNothingAcknowledged(t *testing.T) {
 	const records, points = 20, 160
 	log := slog.New(slog.DiscardHandler)
@@ -58,22 +58,18 @@ func TestFullDiskIsAnErrorAndLosesNothingAcknowledged(t *testing.T) {
 		fs := vfs.NewMem()
 		var failed atomic.Bool
 		db, err := Open("/db", small(fillsAfter(fs, writes)), log, func(error) { failed.Store(true) })
-		acknowledged := 0
-		if err != nil {
-			require.ErrorIs(t, err, syscall.ENOSPC)
-		} else {
-			written := 0
-			for ; written < records || !failed.Load(); written++ {
-				require.NoError(t, db.Set(key(written), value(written), pebble.Sync))
-				if !failed.Load() {
-					acknowledged++
-				}
+		require.NoError(t, err)
+		written, acknowledged := 0, 0
+		for ; !failed.Load() || (written > 0 && written < records); written++ {
+			require.NoError(t, db.Set(key(written), value(written), pebble.Sync))
+			if !failed.Load() {
+				acknowledged++
 			}
-			requireFirst(t, db, written)
 		}
-		if db, err = Open("/db", small(fillsAfter(fs, writes%16)), log, func(error) {}); err == nil {
-			require.NoError(t, db.Close())
-		}
+		requireFirst(t, db, written)
+		db, err = Open("/db", small(fillsAfter(fs, writes%16)), log, func(error) {})
+		require.NoError(t, err)
+		requireFirst(t, db, acknowledged)
 		db, err = Open("/db", small(fs), log, func(err error) { t.Error(err) })
 		require.NoError(t, err)
 		requireFirst(t, db, acknowledged)

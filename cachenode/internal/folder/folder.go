@@ -89,7 +89,9 @@ func Lock(dir string, want Format) (unlock func() error, err error) {
 	if err != nil {
 		return nil, err
 	}
-	if err := atomicwriter.WriteFile(filepath.Join(dir, formatFile), append(data, '\n'), 0o644); err != nil {
+	// Other processes find a cache by the Node written here. Without one, the
+	// folder is usable even if its disk is too full for this write.
+	if err := atomicwriter.WriteFile(filepath.Join(dir, formatFile), append(data, '\n'), 0o644); err != nil && want.Node != "" {
 		return nil, err
 	}
 	return lock.Close, nil
