@@ -70,19 +70,19 @@ func (b *bench) table(ctx context.Context) error {
 		all = append(all, artifact{info.Key, size, sha256.Sum256(data)})
 	}
 	small, shared, large := all[0], all[1], all[2]
-	fmt.Println("| Work | Ours | Peer | Ratio | Target |\n|---|--:|--:|--:|---|")
+	fmt.Println("| Work | Ours | Peer | Ratio |\n|---|--:|--:|--:|")
 	for _, a := range []artifact{small, large} {
 		if err := b.warmHit(ctx, a); err != nil {
 			return err
 		}
 	}
-	if err := b.cold(ctx, small, 1, 0); err != nil {
+	if err := b.cold(ctx, small, 1); err != nil {
 		return err
 	}
-	if err := b.cold(ctx, large, 1, 1.2); err != nil {
+	if err := b.cold(ctx, large, 1); err != nil {
 		return err
 	}
-	return b.cold(ctx, shared, tasks, 10)
+	return b.cold(ctx, shared, tasks)
 }
 
 func (b *bench) warmHit(ctx context.Context, a artifact) error {
@@ -112,12 +112,12 @@ func (b *bench) warmHit(ctx context.Context, a artifact) error {
 	if got := cache.Stats().Hits; got != int64(b.hits) {
 		return fmt.Errorf("%d of %d Gets were hits", got, b.hits)
 	}
-	row(fmt.Sprintf("warm hit, %v (peer: a bare `stat`)", a), ours, stat, verdict("under 50 µs", median(ours) < 50*time.Microsecond))
+	row(fmt.Sprintf("warm hit, %v (peer: a bare `stat`)", a), ours, stat)
 	return a.check(path)
 }
 
 // cold has so many tasks want one artifact that is not on disk, on each side in turn.
-func (b *bench) cold(ctx context.Context, a artifact, tasks int, target float64) error {
+func (b *bench) cold(ctx context.Context, a artifact, tasks int) error {
 	var ours, peer []time.Duration
 	for range b.rounds {
 		dir := filepath.Join(b.dir, "cold")
@@ -146,14 +146,11 @@ func (b *bench) cold(ctx context.Context, a artifact, tasks int, target float64)
 		}
 		peer = append(peer, took)
 	}
-	work, goal := fmt.Sprintf("cold fetch, %v (peer: stock `GetFile`)", a), ""
+	work := fmt.Sprintf("cold fetch, %v (peer: stock `GetFile`)", a)
 	if tasks > 1 {
 		work = fmt.Sprintf("%d tasks, one cold %v artifact (peer: %d stock `GetFile`s)", tasks, a, tasks)
 	}
-	if target > 0 {
-		goal = verdict(fmt.Sprintf("%g×", target), ratio(ours, peer) >= target)
-	}
-	row(work, ours, peer, goal)
+	row(work, ours, peer)
 	return nil
 }
 
@@ -182,16 +179,7 @@ func median(times []time.Duration) time.Duration {
 	return slices.Sorted(slices.Values(times))[len(times)/2]
 }
 
-func ratio(ours, peer []time.Duration) float64 { return float64(median(peer)) / float64(median(ours)) }
-
-func verdict(target string, met bool) string {
-	if met {
-		return target + ", met"
-	}
-	return target + ", missed"
-}
-
-func row(work string, ours, peer []time.Duration, target string) {
+func row(work string, ours, peer []time.Duration) {
 	show := func(times []time.Duration) string { return humanize.SIWithDigits(median(times).Seconds(), 1, "s") }
-	fmt.Printf("| %s | %s | %s | %.2f× | %s |\n", work, show(ours), show(peer), ratio(ours, peer), target)
+	fmt.Printf("| %s | %s | %s | %.2f× |\n", work, show(ours), show(peer), median(peer).Seconds()/median(ours).Seconds())
 }

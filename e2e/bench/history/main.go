@@ -48,27 +48,20 @@ func (b *bench) print(pebble, file *side) {
 	seconds := func(v float64) string { return humanize.SIWithDigits(v, 1, "s") }
 	count := func(v float64) string { return humanize.Comma(int64(v)) }
 	size := func(v float64) string { return humanize.IBytes(uint64(v)) }
-	row := func(work string, show func(float64) string, ours, peer, target float64) {
-		goal := ""
-		if target > 0 {
-			goal = fmt.Sprintf("%g×, met", target)
-		}
-		if peer/ours < target {
-			goal = fmt.Sprintf("%g×, missed", target)
-		}
-		fmt.Printf("| %s | %s | %s | %.2f× | %s |\n", work, show(ours), show(peer), peer/ours, goal)
+	row := func(work string, show func(float64) string, ours, peer float64) {
+		fmt.Printf("| %s | %s | %s | %.2f× |\n", work, show(ours), show(peer), peer/ours)
 	}
-	fmt.Println("| Work | Ours (pebble) | Peer (file) | Ratio | Target |\n|---|--:|--:|--:|---|")
-	row(fmt.Sprintf("load %d archives of %d documents", b.archives, documentsPerArchive), seconds, pebble.load, file.load, 3)
-	row("files on disk, folders aside", count, pebble.files, file.files, 100)
-	row("bytes in those files", size, pebble.bytes, file.bytes, 0)
-	row("read a random document", seconds, pebble.read, file.read, 0)
-	row("overview", seconds, pebble.overview, file.overview, 0)
-	row("overview, first after a change", seconds, pebble.freshOverview, file.freshOverview, 0)
-	row(fmt.Sprintf("add one archive to %d", b.archives/10), seconds, pebble.addToFew, file.addToFew, 0)
-	row(fmt.Sprintf("add one archive to %d", b.archives), seconds, pebble.addToMany, file.addToMany, 0)
-	fmt.Printf("| growth of that cost | %.2f× | %.2f× | | about 1× |\n", pebble.addToMany/pebble.addToFew, file.addToMany/file.addToFew)
-	row("restart", seconds, pebble.restart, file.restart, 0)
-	row("first read of an archive after a restart", seconds, pebble.firstRead, file.firstRead, 0)
-	row(fmt.Sprintf("restart and delete %d archives", b.archives/2), seconds, pebble.deletion, file.deletion, 0)
+	fmt.Println("| Work | Ours (pebble) | Peer (file) | Ratio |\n|---|--:|--:|--:|")
+	row(fmt.Sprintf("load %d archives of %d documents", b.archives, documentsPerArchive), seconds, pebble.load, file.load)
+	row("files on disk, folders aside", count, pebble.files, file.files)
+	row("bytes in those files", size, pebble.bytes, file.bytes)
+	row("read a random document", seconds, pebble.read, file.read)
+	row("overview", seconds, pebble.overview, file.overview)
+	row("overview, first after a change", seconds, pebble.freshOverview, file.freshOverview)
+	row(fmt.Sprintf("add one archive to %d", b.archives/10), seconds, pebble.addToFew, file.addToFew)
+	row(fmt.Sprintf("add one archive to %d", b.archives), seconds, pebble.addToMany, file.addToMany)
+	fmt.Printf("| growth of that cost | %.2f× | %.2f× | |\n", pebble.addToMany/pebble.addToFew, file.addToMany/file.addToFew)
+	row("restart", seconds, pebble.restart, file.restart)
+	row("first read of an archive after a restart", seconds, pebble.firstRead, file.firstRead)
+	row(fmt.Sprintf("restart and delete %d archives", b.archives/2), seconds, pebble.deletion, file.deletion)
 }

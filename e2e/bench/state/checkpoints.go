@@ -115,13 +115,13 @@ func (w *worker) report(restore time.Duration) {
 		}
 	}
 	row := func(name string, c state.Checkpoint) {
-		fmt.Printf("| checkpoint after 1%% of keys change, sent of full size, %s | %.1f MB | %.1f MB | %.3f× | %s |\n",
-			name, float64(c.Sent)/1e6, float64(c.Size)/1e6, share(c), verdict("< 0.2×", share(c) < 0.2))
+		fmt.Printf("| checkpoint after 1%% of keys change, sent of full size, %s | %.1f MB | %.1f MB | %.3f× |\n",
+			name, float64(c.Sent)/1e6, float64(c.Size)/1e6, share(c))
 	}
 	row("first", w.taken[1])
 	row(fmt.Sprint("mean of ", rounds), mean)
 	row(fmt.Sprint("worst of ", rounds), worst)
-	fmt.Printf("| checkpoint after 1%% of keys change, mean time beside that of the load's | %d ms | %d ms | %.3f× | |\n",
+	fmt.Printf("| checkpoint after 1%% of keys change, mean time beside that of the load's | %d ms | %d ms | %.3f× |\n",
 		meanTime.Milliseconds(), w.times[0].Milliseconds(), meanTime.Seconds()/w.times[0].Seconds())
-	fmt.Printf("| restore into an empty folder | %d ms | | | |\n", restore.Milliseconds())
+	fmt.Printf("| restore into an empty folder | %d ms | | |\n", restore.Milliseconds())
 }

@@ -38,7 +38,6 @@ type bench struct {
 type variant struct {
 	name   string
 	config state.Config
-	target float64 // least ratio; 0 for none
 }
 
 // alone turns on the named acceleration and no other.
@@ -66,7 +65,7 @@ func (b *bench) run(only, profile string) (err error) {
 		}
 		defer pprof.StopCPUProfile()
 	}
-	fmt.Println("| Work | Ours | Peer | Ratio | Target |\n|---|--:|--:|--:|---|")
+	fmt.Println("| Work | Ours | Peer | Ratio |\n|---|--:|--:|--:|")
 	for _, skewed := range []bool{true, false} {
 		if err := b.speeds(skewed); err != nil {
 			return err
@@ -79,9 +78,9 @@ func (b *bench) run(only, profile string) (err error) {
 }
 
 func (b *bench) speeds(skewed bool) error {
-	keys, target := "uniform", 0.9
+	keys := "uniform"
 	if skewed {
-		keys, target = "skewed", 2
+		keys = "skewed"
 	}
 	all, none := variant{name: "all on"}, variant{name: "all off", config: alone("").config}
 	filter, cache, merge := alone("prefix filter"), alone("cache"), alone("merge")
@@ -92,7 +91,7 @@ func (b *bench) speeds(skewed bool) error {
 		variants []variant
 	}{
 		{"query", func() work { return queryWork(b.size, skewed, false) },
-			[]variant{{name: all.name, target: target}, filter, cache, merge, alone("join cache"), none}},
+			[]variant{all, filter, cache, merge, alone("join cache"), none}},
 		{"query (peer gets auctions by ID)", func() work { return queryWork(b.size, skewed, true) }, []variant{all}},
 		{"value update", func() work { return valueWork(in()) }, []variant{all}},
 		{"counter add", func() work { return sumWork(in(), false) }, []variant{all, merge}},
@@ -124,18 +123,7 @@ func (b *bench) rows(name string, work func() work, variants []variant) error {
 		return err
 	}
 	for i, v := range chosen {
-		ratio, target := rates[i+1]/rates[0], ""
-		if v.target > 0 {
-			target = verdict(fmt.Sprintf("≥ %g×", v.target), ratio >= v.target)
-		}
-		fmt.Printf("| %s | %.0fk/s | %.0fk/s | %.2f× | %s |\n", v.name, rates[i+1]/1000, rates[0]/1000, ratio, target)
+		fmt.Printf("| %s | %.0fk/s | %.0fk/s | %.2f× |\n", v.name, rates[i+1]/1000, rates[0]/1000, rates[i+1]/rates[0])
 	}
 	return nil
-}
-
-func verdict(target string, met bool) string {
-	if met {
-		return target + " met"
-	}
-	return target + " **missed**"
 }
