@@ -10,8 +10,8 @@ import (
 	"github.com/nats-io/nats.go"
 )
 
-// A waiting call looks for a refusal soon, before another can take its place,
-// and then ever less often.
+// A connection remembers only its last error. So a waiting call looks for its
+// refusal soon, before another error replaces it, and then less and less often.
 const (
 	firstLook = 10 * time.Millisecond
 	slowLook  = 100 * time.Millisecond
@@ -53,7 +53,8 @@ func (b *Bus) denied(before error, subjects ...string) error {
 	action := "publish"
 	if strings.Contains(text, "for Subscription") {
 		action = "subscribe"
-		// The inbox for all answers is refused once, perhaps long ago.
+		// The connection subscribes to its inbox only once, so that refusal counts
+		// even if it came before this call.
 		prefix := nats.InboxPrefix
 		if b.nc.Opts.InboxPrefix != "" {
 			prefix = b.nc.Opts.InboxPrefix + "."

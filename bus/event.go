@@ -46,7 +46,8 @@ func Subscribe[T any](b *Bus, subject string, fn func(T), missed func()) (*Subsc
 	return s, nil
 }
 
-// watch polls, because the connection's own callbacks belong to the caller.
+// watch calls missed after a reconnect or a dropped message. It polls, because
+// the connection's own callbacks belong to the caller.
 func (s *Subscription) watch(nc *nats.Conn, seen uint64, missed func()) {
 	tick := time.NewTicker(missedPoll)
 	defer tick.Stop()

@@ -84,26 +84,26 @@ func TestCacheIsBoundedStepsAsideAndComesBack(t *testing.T) {
 		require.LessOrEqual(t, s.cache.size, minMemory/8)
 	}
 
-	for key := range gateWindow - 1 {
+	for key := range admissionWindow - 1 {
 		update(scattered, key)
 	}
 	before := s.Stats()
 	require.Zero(t, before.CacheBypasses)
 	require.Greater(t, before.CacheBytes, int64(minMemory/10))
 	for key := range 1000 {
-		update(scattered, gateWindow+key)
+		update(scattered, admissionWindow+key)
 		update(steady, key%10)
 	}
 	after := s.Stats()
 	require.EqualValues(t, 1000, after.CacheBypasses, "only the scattered state is turned away")
 	require.EqualValues(t, 990, after.CacheHits-before.CacheHits)
 
-	for i := range gateWindow {
+	for i := range admissionWindow {
 		update(scattered, -1-i%16)
 	}
-	require.False(t, scattered.keyed.gate.shut)
-	require.Equal(t, gateWindow/16, maybe(scattered.Get(-1)))
-	require.Len(t, collect(scattered.Keys()), gateWindow-1+1000+16)
+	require.False(t, scattered.keyed.admission.bypass)
+	require.Equal(t, admissionWindow/16, maybe(scattered.Get(-1)))
+	require.Len(t, collect(scattered.Keys()), admissionWindow-1+1000+16)
 }
 
 func TestCacheKeepsKeysWithOneHashApart(t *testing.T) {
@@ -142,7 +142,7 @@ func TestReadsDoNotFoldTheSameOperandsForEver(t *testing.T) {
 		check(r.Add(1, 1))
 		require.Equal(t, i+1, maybe(r.Get(1)))
 	}
-	require.Less(t, r.folder.operands.Load(), int64(500*longChain))
+	require.Less(t, r.shared.operands.Load(), int64(500*longChain))
 }
 
 func TestCompactionFoldsOperandsOnlyOfDeclaredStates(t *testing.T) {
@@ -150,9 +150,9 @@ func TestCompactionFoldsOperandsOnlyOfDeclaredStates(t *testing.T) {
 	for _, declared := range []bool{true, false} {
 		s := open(t, nil, Config{DisableCache: true})
 		r := must(NewReducing[int](s, "r", Sum[int]))
-		s.engine.merger.folders.Clear()
+		s.engine.merger.reducers.Clear()
 		if declared {
-			s.engine.merger.folders.Store(r.keyed.space, r.folder)
+			s.engine.merger.reducers.Store(r.keyed.space, r.shared)
 		}
 		for range 100 {
 			check(r.Add(1, 1))

@@ -36,9 +36,9 @@ type entry struct {
 	buf    []byte // key, then value; nil in a free slot
 	hash   uint64
 	keyLen int32
-	op     op   // opMerge: the value is only what Pebble has yet to be told
-	dirty  bool // Pebble has yet to be told
-	used   bool // since the hand last passed
+	op     op   // with opMerge, the value is an operand to add to what Pebble has
+	dirty  bool // not yet written to Pebble
+	used   bool // read or written since the clock's hand last passed
 }
 
 func (e *entry) key() []byte   { return e.buf[:e.keyLen] }
@@ -57,8 +57,8 @@ func newCache(e *engine, budget int, merge bool) *cache {
 }
 
 // get returns bytes that are valid until the next call to the cache.
-func (c *cache) get(g *gate, key []byte) ([]byte, bool, error) {
-	e, hash, admit := c.lookup(g, key, true)
+func (c *cache) get(a *admission, key []byte) ([]byte, bool, error) {
+	e, hash, admit := c.lookup(a, key, true)
 	if e != nil {
 		if e.op != opMerge {
 			return e.value(), e.op == opSet, nil
@@ -79,8 +79,8 @@ func (c *cache) get(g *gate, key []byte) ([]byte, bool, error) {
 }
 
 // put sets or deletes key.
-func (c *cache) put(g *gate, op op, key, value []byte) error {
-	e, hash, admit := c.lookup(g, key, false)
+func (c *cache) put(a *admission, op op, key, value []byte) error {
+	e, hash, admit := c.lookup(a, key, false)
 	if e == nil {
 		return c.add(hash, admit, op, key, value)
 	}
@@ -89,8 +89,8 @@ func (c *cache) put(g *gate, op op, key, value []byte) error {
 }
 
 // accumulate adds an operand to the value of key.
-func (c *cache) accumulate(g *gate, key, operand []byte, combine combiner) error {
-	e, hash, admit := c.lookup(g, key, false)
+func (c *cache) accumulate(a *admission, key, operand []byte, combine combiner) error {
+	e, hash, admit := c.lookup(a, key, false)
 	switch {
 	case e != nil && e.op == opDelete:
 		e.op = opSet
@@ -117,7 +117,7 @@ func (c *cache) accumulate(g *gate, key, operand []byte, combine combiner) error
 }
 
 // lookup finds the entry of key, or else says whether it should get one.
-func (c *cache) lookup(g *gate, key []byte, read bool) (e *entry, hash uint64, admit bool) {
+func (c *cache) lookup(a *admission, key []byte, read bool) (e *entry, hash uint64, admit bool) {
 	if c.budget == 0 {
 		return nil, 0, false
 	}
@@ -127,22 +127,22 @@ func (c *cache) lookup(g *gate, key []byte, read bool) (e *entry, hash uint64, a
 	}
 	// The write that follows a read always finds its key, which is no sign
 	// that the key is hot.
-	follows := !read && hash == g.lastRead
-	g.lastRead = 0
+	follows := !read && hash == a.lastRead
+	a.lastRead = 0
 	if follows {
-		return e, hash, !g.shut
+		return e, hash, !a.bypass
 	}
 	if read {
-		g.lastRead = hash
+		a.lastRead = hash
 	}
-	g.observe(e != nil, c.evictions)
+	a.observe(e != nil, c.evictions)
 	if e != nil {
 		c.hits++
 		e.used = true
 		return e, hash, true
 	}
 	c.misses++
-	if g.shut && !c.missed.again(hash) {
+	if a.bypass && !c.missed.again(hash) {
 		c.bypasses++
 		return nil, hash, false
 	}
@@ -168,11 +168,14 @@ func (c *cache) insert(e entry, key, value []byte) error {
 	if err := c.shrink(); err != nil {
 		return err
 	}
+	slot := int32(len(c.entries))
 	if n := len(c.free); n > 0 {
-		c.index[e.hash], c.entries[c.free[n-1]], c.free = c.free[n-1], e, c.free[:n-1]
+		slot, c.free = c.free[n-1], c.free[:n-1]
+		c.entries[slot] = e
 	} else {
-		c.index[e.hash], c.entries = int32(len(c.entries)), append(c.entries, e)
+		c.entries = append(c.entries, e)
 	}
+	c.index[e.hash] = slot
 	return nil
 }
 

@@ -44,7 +44,7 @@ func openEngine(dir string, memory int64, cfg Config) (*engine, error) {
 		Merger:   e.merger.pebble(),
 		// Named, so that a newer Pebble does not change what is stored.
 		FormatMajorVersion: pebble.FormatTableFormatV6,
-		// The input is the log: what follows a checkpoint is read again.
+		// After a crash the worker reads its input again from the last checkpoint.
 		DisableWAL: true,
 
 		CacheSize:                   memory, // memtables are charged to it
@@ -52,7 +52,7 @@ func openEngine(dir string, memory int64, cfg Config) (*engine, error) {
 		MemTableStopWritesThreshold: 3,
 
 		// A checkpoint sends every table that a compaction has rewritten. So
-		// let changes gather, and meet a small level before the large ones.
+		// compact level 0 seldom, and into a small base level.
 		L0CompactionThreshold: 8,
 		L0StopWritesThreshold: 24,
 		LBaseMaxBytes:         min(memtable, 4<<20),
@@ -156,7 +156,8 @@ func (e *engine) batch(fn func(write writeFunc) error) error {
 	return e.commit(b)
 }
 
-// commit does not feed a Pebble that cannot flush, which would fill the memory.
+// commit refuses a batch once the engine is broken. Pebble could not flush it,
+// so batches would pile up in memory.
 func (e *engine) commit(b *pebble.Batch) error {
 	if err := e.err(); err != nil {
 		return err
@@ -183,7 +184,7 @@ func (e *engine) snapshot(ctx context.Context, dir string) error {
 	if err := os.RemoveAll(dir); err != nil {
 		return err
 	}
-	// Pebble does not hear of every failed write, so its word is not enough.
+	// Package database hides some failed writes from Pebble, so check for those too.
 	err = e.db.Checkpoint(dir)
 	return cmp.Or(e.err(), err)
 }

@@ -2,7 +2,6 @@ package state
 
 import (
 	"errors"
-	"fmt"
 
 	"github.com/blobbus/blobbus/bus"
 )
@@ -17,5 +16,5 @@ var (
 )
 
 func invalidf(format string, args ...any) error {
-	return bus.Errorf(bus.ErrInvalid, "%s", fmt.Sprintf(format, args...))
+	return bus.Errorf(bus.ErrInvalid, format, args...)
 }

@@ -1,7 +1,9 @@
 package state
 
 import (
+	"maps"
 	"regexp"
+	"slices"
 
 	"github.com/blobbus/blobbus/objectstore"
 )
@@ -29,10 +31,7 @@ func decodeIndex(data []byte, what string) (index, error) {
 	if err := decodeVersioned(data, what, &x); err != nil {
 		return x, err
 	}
-	var names []string
-	for name := range x.Files {
-		names = append(names, name)
-	}
+	names := slices.Collect(maps.Keys(x.Files))
 	for _, t := range x.Tables {
 		names = append(names, t.Name)
 	}

@@ -3,6 +3,7 @@ package state
 import (
 	"encoding/binary"
 	"fmt"
+	"maps"
 	"slices"
 	"strings"
 )
@@ -40,7 +41,7 @@ type group[K comparable] struct {
 type side[T any] struct {
 	space   space
 	values  *coder[T]
-	waiting []T // of the group in hand
+	waiting []T // of the group being processed
 }
 
 // batcher is a Join of any type.
@@ -99,11 +100,7 @@ func (j *Join[K, L, R]) Flush() error {
 	if err := j.ready(); err != nil || len(j.groups) == 0 {
 		return err
 	}
-	groups := make([]*group[K], 0, len(j.groups))
-	for _, g := range j.groups {
-		groups = append(groups, g)
-	}
-	slices.SortFunc(groups, func(a, b *group[K]) int { return strings.Compare(a.framed, b.framed) })
+	groups := slices.SortedFunc(maps.Values(j.groups), func(a, b *group[K]) int { return strings.Compare(a.framed, b.framed) })
 	clear(j.groups)
 	j.size = 0
 	return j.process(groups...)
@@ -183,7 +180,8 @@ func (j *Join[K, L, R]) process(groups ...*group[K]) error {
 	defer lefts.close()
 	defer rights.close()
 
-	j.emitting = true // and stays so if emit panics, which bars a checkpoint of half a batch
+	// If emit panics this stays set, which prevents a checkpoint of half a batch.
+	j.emitting = true
 	err := s.engine.batch(func(write writeFunc) error {
 		for _, g := range groups {
 			if err := j.pair(g, &lefts, &rights); err != nil {

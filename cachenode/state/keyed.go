@@ -4,11 +4,11 @@ import "iter"
 
 // keyed is what every kind of state has: a space, and keys in it.
 type keyed[K comparable] struct {
-	store *Store
-	space space
-	keys  *coder[K]
-	gate  gate
-	buf   []byte
+	store     *Store
+	space     space
+	keys      *coder[K]
+	admission admission
+	buf       []byte
 }
 
 func newKeyed[K comparable](s *Store, name, kind string, spaces space) (keyed[K], error) {
@@ -20,7 +20,7 @@ func newKeyed[K comparable](s *Store, name, kind string, spaces space) (keyed[K]
 	return keyed[K]{store: s, space: sp, keys: keys}, err
 }
 
-// prefix begins every call: it fails if the store is closed or broken. What it
+// prefix encodes key, and fails if the store is closed or broken. What it
 // returns is valid until the state's next call.
 func (k *keyed[K]) prefix(key K) (prefix []byte, err error) {
 	if err := k.store.engine.err(); err != nil {
@@ -36,7 +36,7 @@ func (k *keyed[K]) get(key K) ([]byte, bool, error) {
 	if err != nil {
 		return nil, false, err
 	}
-	return k.store.cache.get(&k.gate, prefix)
+	return k.store.cache.get(&k.admission, prefix)
 }
 
 func (k *keyed[K]) put(op op, key K, value []byte) error {
@@ -44,7 +44,7 @@ func (k *keyed[K]) put(op op, key K, value []byte) error {
 	if err != nil {
 		return err
 	}
-	return k.store.cache.put(&k.gate, op, prefix, value)
+	return k.store.cache.put(&k.admission, op, prefix, value)
 }
 
 func (k *keyed[K]) accumulate(key K, operand []byte, combine combiner) error {
@@ -52,7 +52,7 @@ func (k *keyed[K]) accumulate(key K, operand []byte, combine combiner) error {
 	if err != nil {
 		return err
 	}
-	return k.store.cache.accumulate(&k.gate, prefix, operand, combine)
+	return k.store.cache.accumulate(&k.admission, prefix, operand, combine)
 }
 
 func (k *keyed[K]) allKeys() iter.Seq2[K, error] {

@@ -24,8 +24,8 @@ func (sp space) append(dst []byte) []byte {
 
 func spaceOf(key []byte) space { return space(binary.BigEndian.Uint16(key)) }
 
-// prefixLen also meets the shortened keys that Pebble makes for its indexes,
-// which are all prefix.
+// prefixLen returns the length of a key without its suffix. Pebble also passes it
+// the shortened keys of its indexes, which count as having no suffix.
 func prefixLen(key []byte) int {
 	if len(key) <= spaceLen {
 		return len(key)

@@ -111,9 +111,9 @@ func (r remote) read(ctx context.Context) (manifest, error) {
 	return m, err
 }
 
-// update applies change to the manifest by compare-and-set, until change says
-// that the manifest it is shown needs none. So whatever became of a write, even
-// one whose reply was lost, it is the manifest that tells.
+// update applies change to the manifest by compare-and-set. After a conflict it
+// reads the manifest again, and change returns nil if its write is already there,
+// as it is when only the reply was lost.
 func (r remote) update(ctx context.Context, change func(manifest) (next *manifest, err error)) (manifest, error) {
 	for range maxAttempts {
 		m, err := r.read(ctx)

@@ -12,11 +12,11 @@ import (
 // then folds them into one if the key's state has a reduce function. So a
 // compaction that runs before that state is declared loses nothing.
 type merger struct {
-	folders sync.Map // space to folder
+	reducers sync.Map // space to frameReducer
 }
 
-// A folder reduces frames to one frame, or returns them as they are.
-type folder interface {
+// A frameReducer reduces frames to one frame, or returns them as they are.
+type frameReducer interface {
 	fold(frames []byte, operands int) []byte
 }
 
@@ -62,8 +62,8 @@ func (o *operands) MergeOlder(value []byte) error {
 func (o *operands) Finish(bool) ([]byte, io.Closer, error) {
 	frames := o.buf[o.start:]
 	if o.count > 1 {
-		if f, ok := o.merger.folders.Load(o.space); ok {
-			frames = f.(folder).fold(frames, o.count)
+		if f, ok := o.merger.reducers.Load(o.space); ok {
+			frames = f.(frameReducer).fold(frames, o.count)
 		}
 	}
 	return frames, nil, nil

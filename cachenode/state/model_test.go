@@ -121,9 +121,9 @@ func (tr *trial) step() {
 	case 0:
 		toTables(tr.store)
 	case 1:
-		gates := []*gate{&tr.values.keyed.gate, &tr.lists.keyed.gate, &tr.reduced.keyed.gate}
-		g := gates[tr.random.IntN(len(gates))]
-		g.shut = !g.shut
+		admissions := []*admission{&tr.values.keyed.admission, &tr.lists.keyed.admission, &tr.reduced.keyed.admission}
+		g := admissions[tr.random.IntN(len(admissions))]
+		g.bypass = !g.bypass
 	}
 }
 

@@ -15,7 +15,7 @@ const longChain = 8
 type Reducing[K comparable, V any] struct {
 	keyed   keyed[K]
 	reducer reducer[V]
-	folder  *sharedReducer[V]
+	shared  *sharedReducer[V]
 	frame   []byte
 }
 
@@ -37,12 +37,12 @@ func NewReducing[K comparable, V any](s *Store, name string, reduce func(older, 
 	if err != nil {
 		return nil, err
 	}
-	folder := &sharedReducer[V]{}
-	folder.reducers.New = func() any {
+	shared := &sharedReducer[V]{}
+	shared.reducers.New = func() any {
 		return &reducer[V]{newCoder[V](values.what, values.limit, values.codec), reduce}
 	}
-	s.engine.merger.folders.Store(keyed.space, folder)
-	return &Reducing[K, V]{keyed: keyed, reducer: reducer[V]{values, reduce}, folder: folder}, nil
+	s.engine.merger.reducers.Store(keyed.space, shared)
+	return &Reducing[K, V]{keyed: keyed, reducer: reducer[V]{values, reduce}, shared: shared}, nil
 }
 
 // Sum is the reduce function of counters and sums. A sum of floating-point
@@ -61,7 +61,7 @@ func (r *Reducing[K, V]) Add(key K, value V) (err error) {
 
 // Get returns the reduction of the values added to key, and whether there were any.
 func (r *Reducing[K, V]) Get(key K) (value V, found bool, err error) {
-	before := r.folder.operands.Load()
+	before := r.shared.operands.Load()
 	frames, found, err := r.keyed.get(key)
 	if err != nil || !found {
 		return value, false, err
@@ -70,7 +70,7 @@ func (r *Reducing[K, V]) Get(key K) (value V, found bool, err error) {
 		return value, false, err
 	}
 	// A compaction counts here too, which costs no more than a needless write.
-	if r.folder.operands.Load()-before >= longChain {
+	if r.shared.operands.Load()-before >= longChain {
 		r.frame = append(r.frame[:0], frames...)
 		err = r.keyed.put(opSet, key, r.frame)
 	}
@@ -120,7 +120,7 @@ func (r *reducer[V]) combine(buf []byte, at int, operand []byte) ([]byte, error)
 	return r.values.appendFrame(buf[:at], total)
 }
 
-// A sharedReducer is the folder that Pebble's goroutines use.
+// A sharedReducer is the frameReducer that Pebble's goroutines use.
 type sharedReducer[V any] struct {
 	reducers sync.Pool
 	operands atomic.Int64 // folded so far

@@ -18,10 +18,11 @@ func (s *Store) snapshot(ctx context.Context) (index, error) {
 	}
 	// A burst of writes, such as a first load, leaves compactions due that would
 	// have the next checkpoints send most of the state again. When this one has
-	// to send most of it anyway, compact first. Under writes that heavy all the
-	// time it would gain nothing, hence only once in a row.
+	// to send most of it anyway, compact first. If the last one was mostly new too,
+	// the writes are always that heavy and compacting would gain nothing.
 	previous := s.mostlyNew
-	if s.mostlyNew = mostlyNew(x.Tables); previous || !s.mostlyNew {
+	s.mostlyNew = mostlyNew(x.Tables)
+	if previous || !s.mostlyNew {
 		return x, nil
 	}
 	if err := s.engine.compact(ctx); err != nil {

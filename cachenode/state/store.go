@@ -55,9 +55,7 @@ func (c Config) withDefaults() (Config, error) {
 	c.Memory = cmp.Or(c.Memory, defaultMemory)
 	c.Keep = cmp.Or(c.Keep, 2)
 	c.LeaseTTL = cmp.Or(c.LeaseTTL, time.Minute)
-	if c.Logger == nil {
-		c.Logger = slog.New(slog.DiscardHandler)
-	}
+	c.Logger = cmp.Or(c.Logger, slog.New(slog.DiscardHandler))
 	switch {
 	case c.Dir == "":
 		return c, invalidf("state.Config.Dir is empty: name a folder for the state's working files")
@@ -83,7 +81,7 @@ type Store struct {
 	remote    remote
 	position  Position
 	uploaded  map[string]objectstore.Key // the tables known to be blobs, by file name
-	mostlyNew bool                       // whether the last snapshot's tables were
+	mostlyNew bool                       // most of the last snapshot's bytes had to be put
 
 	catalog  catalog
 	declared map[string]bool
@@ -112,7 +110,8 @@ func Open(ctx context.Context, blobs *objectstore.Client, cfg Config) (_ *Store,
 		catalog:  catalog{States: map[string]declaration{}},
 		declared: map[string]bool{},
 	}
-	// The folder comes first, so that a mistake in it replaces no worker.
+	// Lock the folder first, so that a wrong Dir fails before this worker has
+	// taken the state over from a running one.
 	if s.dir, err = lockWorkDir(cfg.Dir); err != nil {
 		return nil, err
 	}

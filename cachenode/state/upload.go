@@ -49,7 +49,8 @@ func (s *Store) upload(ctx context.Context, lease *objectstore.Lease, x index) (
 	return c, nil
 }
 
-// rememberUploads goes by file name, since an open Pebble never uses one twice.
+// rememberUploads notes each table's blob by file name, which an open Pebble
+// never uses twice.
 func (s *Store) rememberUploads(tables []table) {
 	s.uploaded = make(map[string]objectstore.Key, len(tables))
 	for _, t := range tables {

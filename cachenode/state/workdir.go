@@ -20,7 +20,7 @@ import (
 const formatVersion = 1
 
 // markerPrefix, with a version, names the file that shows a folder to be ours
-// and carries its lock. The name says it all, so it is never half written.
+// and carries its lock. The file is empty, so a crash cannot leave half of it.
 const markerPrefix = "blobbus-state.v"
 
 // A workDir is a Store's folder, locked against other processes.

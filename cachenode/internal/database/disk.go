@@ -34,17 +34,19 @@ func (d *disk) change(do func() error) error {
 	}
 	err := do()
 	if err != nil {
-		// Tell first, so that no write is dropped while the owner still trusts them.
+		// Tell the owner before freezing. Otherwise a write could be discarded while
+		// the owner still believed that writes reach the disk.
 		d.failed(err)
 		d.freeze(err)
 	}
 	return err
 }
 
-// isTable tells the files that Pebble reads back, and can fail to write.
+// isTable reports whether a file is a table, the only kind whose failed write
+// Pebble survives.
 func isTable(name string) bool { return filepath.Ext(name) == ".sst" || filepath.Ext(name) == ".blob" }
 
-// cancelled has Pebble try a compaction again. After any other error it shuns
+// cancelled has Pebble try a compaction again. After any other error it avoids
 // those keys for a while, and may never wake a writer who waits for them.
 func cancelled(err error) error { return fmt.Errorf("%w: %w", pebble.ErrCancelledCompaction, err) }
 
@@ -65,7 +67,7 @@ func (d *disk) create(name string, onDisk func() (vfs.File, error)) (vfs.File, e
 	if err == nil {
 		return file{f, d, isTable(name)}, nil
 	}
-	// Tables are large, so memory takes only those that let a caller return.
+	// Tables are large, so one goes to memory only if a caller is waiting for it.
 	if isTable(name) && d.waiting.Load() == 0 {
 		time.Sleep(retryPause)
 		return nil, cancelled(err)
@@ -107,7 +109,7 @@ func (d *disk) Rename(old, name string) error {
 	return nil
 }
 
-// Remove spares a frozen disk, whose manifest may name what Pebble has replaced.
+// Remove deletes nothing from a frozen disk, whose manifest may still name the file.
 func (d *disk) Remove(name string) error {
 	if d.err() == nil {
 		return d.FS.Remove(name)

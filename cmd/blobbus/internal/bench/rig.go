@@ -39,7 +39,8 @@ func (r *rig) open(ctx context.Context, domain string) error {
 	}
 	r.ha = status.HA
 	nc := r.blobs.Bus().Conn()
-	if r.js, err = jetstream.New(nc); domain != "" {
+	r.js, err = jetstream.New(nc)
+	if domain != "" {
 		r.js, err = jetstream.NewWithDomain(nc, domain)
 	}
 	if err != nil {
@@ -80,7 +81,8 @@ func (r *rig) close() (err error) {
 
 func (r *rig) discard(ctx context.Context) error {
 	key := r.stored
-	if r.stored = (objectstore.Key{}); key.IsZero() {
+	r.stored = objectstore.Key{}
+	if key.IsZero() {
 		return nil
 	}
 	return r.blobs.Delete(ctx, key, objectstore.Force())

@@ -70,7 +70,7 @@ func (a *App) Blobs() (*objectstore.Client, error) {
 
 // BlobsOffline is for a command that has work to do from local files after
 // Blobs has failed with a [connection.DownError]. It returns a BlobClient whose
-// Connection comes up whenever NATS does.
+// connection comes up whenever NATS does.
 func (a *App) BlobsOffline() (*objectstore.Client, error) {
 	if _, err := a.Connect(nats.RetryOnFailedConnect(true)); err != nil {
 		return nil, err

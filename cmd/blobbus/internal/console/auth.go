@@ -51,8 +51,8 @@ func (a authenticator) accepts(r *http.Request, now time.Time) bool {
 
 // session returns a cookie's value: its version, its expiry and a signature.
 func (a authenticator) session(expiry int64) string {
-	claim := "v1." + strconv.FormatInt(expiry, 10)
-	return claim + "." + a.sign(claim)
+	payload := "v1." + strconv.FormatInt(expiry, 10)
+	return payload + "." + a.sign(payload)
 }
 
 func (a authenticator) sign(text string) string {

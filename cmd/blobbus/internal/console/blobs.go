@@ -42,7 +42,7 @@ func (s *storeRoutes) routes() map[string]methods {
 	}
 }
 
-// checked answers for serve when it returns an error. It first refuses query
+// checked turns an error from serve into an HTTP answer. It first refuses query
 // parameters other than those named: a misspelt "job" or "ttl" would otherwise
 // store a blob in the wrong place, or for ever.
 func checked(serve func(http.ResponseWriter, *http.Request) error, params ...string) http.HandlerFunc {
@@ -96,9 +96,9 @@ func (s *storeRoutes) put(w http.ResponseWriter, r *http.Request) error {
 	return nil
 }
 
-// wholeBody keeps a body that broke off from passing for a short one: net/http
-// reports it as io.ErrUnexpectedEOF, which to a user of io.ReadFull means "the
-// last chunk".
+// wholeBody turns a broken upload into an error. net/http reports one as
+// io.ErrUnexpectedEOF, which a caller of io.ReadFull would take for a short last
+// chunk, and store.
 type wholeBody struct {
 	r    io.Reader
 	conn *http.ResponseController

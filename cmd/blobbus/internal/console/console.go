@@ -3,6 +3,7 @@
 package console
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 	"log/slog"
@@ -74,12 +75,7 @@ func CheckAddress(addr string, cfg Config) error {
 	return fmt.Errorf("--http %q opens the console to other machines: set --http-token (or BLOBBUS_HTTP_TOKEN), or pass --http-no-token to go without", addr)
 }
 
-func (c Config) logger() *slog.Logger {
-	if c.Logger == nil {
-		return slog.New(slog.DiscardHandler)
-	}
-	return c.Logger
-}
+func (c Config) logger() *slog.Logger { return cmp.Or(c.Logger, slog.New(slog.DiscardHandler)) }
 
 var pathSegment = regexp.MustCompile(`^[\w.~-]*[\w~-][\w.~-]*$`)
 

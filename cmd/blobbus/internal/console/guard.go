@@ -12,8 +12,8 @@ import (
 // readyTimeout bounds one answer to /readyz.
 const readyTimeout = 5 * time.Second
 
-// A gate stands before the routes that carry data, and serves the few that
-// carry none.
+// A gate checks the host and the token of each request before passing it on. It
+// serves the health probes, the pages and the session itself.
 type gate struct {
 	base     string
 	hosts    hostList

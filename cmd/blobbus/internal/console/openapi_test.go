@@ -180,7 +180,7 @@ func TestOpenAPIDescribesWhatIsServed(t *testing.T) {
 	cursor := decode[struct{ Cursor string }](t, s.get("/logs/lines?worker=w"), http.StatusOK).Cursor
 	c.call(s, 200, "GET /logs/follow?worker=w&file=app.log&cursor="+url.QueryEscape(cursor))
 	second := s.worker("w")
-	require.Eventually(t, func() bool { return first.hasTwin.Load() && second.hasTwin.Load() }, patience, 10*time.Millisecond)
+	require.Eventually(t, func() bool { return first.hasDuplicate.Load() && second.hasDuplicate.Load() }, patience, 10*time.Millisecond)
 	c.call(s, 200, "GET /taskmanagers")
 	c.call(s, 409, "GET /taskmanagers/w/logs")
 

@@ -30,15 +30,15 @@ const markup = `<img src=x onerror="window.ran=1"><script>window.ran=1</script><
 
 type worker struct {
 	*logship.Agent
-	t       *testing.T
-	dir     string
-	hasTwin twinWatch
+	t            *testing.T
+	dir          string
+	hasDuplicate duplicateWatch
 }
 
-// A twinWatch reads an agent's own log for the news that another has its name.
-type twinWatch struct{ atomic.Bool }
+// A duplicateWatch reads an agent's own log for the news that another has its name.
+type duplicateWatch struct{ atomic.Bool }
 
-func (w *twinWatch) Write(p []byte) (int, error) {
+func (w *duplicateWatch) Write(p []byte) (int, error) {
 	if strings.Contains(string(p), "another worker has this name") {
 		w.Store(true)
 	}
@@ -55,7 +55,7 @@ func (s *site) worker(name string, files ...string) *worker {
 	var err error
 	w.Agent, err = logship.StartAgent(s.t.Context(), s.Blobs, logship.Config{
 		Name: name, Dirs: []string{w.dir}, Stdout: logship.NewBuffer(1024), LastWords: 4096, Retention: time.Hour,
-		Logger: slog.New(slog.NewTextHandler(&w.hasTwin, nil)),
+		Logger: slog.New(slog.NewTextHandler(&w.hasDuplicate, nil)),
 	})
 	require.NoError(s.t, err)
 	s.t.Cleanup(func() { w.Close() })

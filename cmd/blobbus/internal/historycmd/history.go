@@ -78,7 +78,8 @@ func importPaths(ctx context.Context, a *cli.App, blobs *objectstore.Client, pat
 				return cmp.Or(ctx.Err(), result.Err)
 			}
 			printImported(a, result)
-			if files++; result.Err != nil {
+			files++
+			if result.Err != nil {
 				failed++
 			}
 		}

@@ -30,6 +30,7 @@ type Flags struct {
 	Console            console.Config
 }
 
+// AddFlags defines --http and the flags that go with it.
 func (h *Flags) AddFlags(flags *pflag.FlagSet, defaultAddress string) {
 	flags.StringVar(&h.address, "http", defaultAddress, "`HOST:PORT` for the web pages and the HTTP API")
 	flags.StringVar(&h.Console.Token, "http-token", "", "require this `token` of HTTP clients")
@@ -83,7 +84,7 @@ func (h *Flags) Listen(logger *slog.Logger) (*Server, error) {
 	return s, nil
 }
 
-// Serve answers requests in the background until close.
+// Serve answers requests in the background until Close.
 func (s *Server) Serve(handler http.Handler) {
 	closing, endFollows := context.WithCancel(context.Background())
 	s.server.RegisterOnShutdown(endFollows)
@@ -120,5 +121,5 @@ func (s *Server) Close() {
 		s.server.Close()
 	}
 	s.serving.Wait()
-	s.listener.Close() // in case serve was never called
+	s.listener.Close() // in case Serve was never called
 }

@@ -110,7 +110,7 @@ func flatten(entries map[string]entry, prefix string, mapping *yaml.Node, depth 
 			}
 		}
 
-		name := strings.ReplaceAll(strings.ReplaceAll(tidy(e.key), "_", "-"), " ", ".")
+		name := strings.ReplaceAll(strings.ReplaceAll(normalize(e.key), "_", "-"), " ", ".")
 		if name == flinkRetention {
 			name = "serve.retention"
 			if _, err := strconv.ParseUint(strings.Join(e.values, ","), 10, 64); err == nil {

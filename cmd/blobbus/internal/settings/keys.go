@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"maps"
 	"slices"
+	"strings"
 
 	"github.com/agnivade/levenshtein"
 	"github.com/spf13/cobra"
@@ -40,7 +41,7 @@ func checkKeys(root *cobra.Command, entries map[string]entry) error {
 	addKeys(known, root)
 	isSection := func(name string) bool {
 		for key := range known {
-			if len(key) > len(name) && key[:len(name)+1] == name+"." {
+			if strings.HasPrefix(key, name+".") {
 				return true
 			}
 		}

@@ -23,7 +23,7 @@ func (r *Range) String() string { return r.text }
 
 // Set implements pflag.Value.
 func (r *Range) Set(text string) (err error) {
-	from, to, ok := strings.Cut(strings.TrimPrefix(strings.ReplaceAll(tidy(text), "–", "-"), "bytes="), "-")
+	from, to, ok := strings.Cut(strings.TrimPrefix(strings.ReplaceAll(normalize(text), "–", "-"), "bytes="), "-")
 	if !ok || from+to == "" {
 		return errors.New("write A-B, A- or -N, such as 0-1023")
 	}
@@ -34,7 +34,8 @@ func (r *Range) Set(text string) (err error) {
 		}
 	}
 	if from == "" {
-		if parsed.suffix = parsed.last; parsed.suffix == 0 {
+		parsed.suffix = parsed.last
+		if parsed.suffix == 0 {
 			return errors.New("the last 0 bytes are nothing")
 		}
 	} else if parsed.first, err = ParseSize(from); err != nil {

@@ -88,7 +88,7 @@ func unset(cmd *cobra.Command) []*pflag.Flag {
 	return flags
 }
 
-// isSetting leaves out --help and --version, which are commands in disguise.
+// isSetting leaves out --help and --version, which are actions rather than settings.
 func isSetting(f *pflag.Flag) bool {
 	return f.Annotations[cobra.FlagSetByCobraAnnotation] == nil
 }
@@ -101,7 +101,7 @@ func set(f *pflag.Flag, values ...string) error {
 	}
 	for _, text := range values {
 		if f.Value.Type() == "bool" {
-			switch text = tidy(text); text {
+			switch text = normalize(text); text {
 			case "true", "yes", "on", "1":
 				text = "true"
 			case "false", "no", "off", "0":

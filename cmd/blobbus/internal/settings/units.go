@@ -17,7 +17,7 @@ var quantity = regexp.MustCompile(`^(\d+(?:\.\d+)?|\.\d+)\s*([a-zµμ]*)\s*`)
 // ParseSize reads a number of bytes: "4096", "10GB", "1.5 GiB", "512Mi".
 // Units with an i count in 1024s and the others in 1000s, whatever their case.
 func ParseSize(text string) (int64, error) {
-	text = tidy(text)
+	text = normalize(text)
 	m := quantity.FindStringSubmatch(text)
 	if m == nil || m[0] != text {
 		return 0, errors.New("write a size like 4096, 10GB or 1.5 GiB")
@@ -56,7 +56,7 @@ func FormatSize(bytes int64) string {
 // ParseDuration reads a length of time: "30m", "30 min", "1h 30m", "2 days".
 // Only zero may go without a unit.
 func ParseDuration(text string) (time.Duration, error) {
-	text = tidy(text)
+	text = normalize(text)
 	if text == "0" {
 		return 0, nil
 	}
@@ -74,10 +74,12 @@ func ParseDuration(text string) (time.Duration, error) {
 			return 0, fmt.Errorf("unknown unit %q: use ms, s, min, h, d or w", m[2])
 		}
 		part, err := scale(m[1], int64(unit))
-		if total += part; err != nil || total < 0 {
+		total += part
+		if err != nil || total < 0 {
 			return 0, errTooLarge
 		}
-		if text = text[len(m[0]):]; text == "" {
+		text = text[len(m[0]):]
+		if text == "" {
 			return time.Duration(total), nil
 		}
 	}
@@ -133,7 +135,7 @@ func scale(number string, unit int64) (int64, error) {
 	return whole.Int64(), nil
 }
 
-// tidy lowers text and makes every kind of space a plain one.
-func tidy(text string) string {
+// normalize lowers text and makes every kind of space a plain one.
+func normalize(text string) string {
 	return strings.Join(strings.Fields(strings.ToLower(text)), " ")
 }

@@ -88,7 +88,8 @@ func (b *meteredBody) Read(p []byte) (int, error) {
 
 func (b seekableBody) Seek(offset int64, whence int) (int64, error) {
 	at, err := b.source.(io.Seeker).Seek(offset, whence)
-	if b.done = at; whence == io.SeekEnd {
+	b.done = at
+	if whence == io.SeekEnd {
 		b.total = at - offset
 	}
 	return at, err
