@@ -1,6 +1,7 @@
 package history
 
 import (
+	"cmp"
 	"fmt"
 	"strconv"
 	"strings"
@@ -66,6 +67,11 @@ func (a Archive) group() subject {
 
 // same reports whether both are one upload, not merely equal bytes.
 func (a Archive) same(b Archive) bool { return a.Key == b.Key && a.Created.Equal(b.Created) }
+
+// newestFirst orders the archives of one job or application.
+func newestFirst(a, b Archive) int {
+	return cmp.Or(b.Created.Compare(a.Created), cmp.Compare(a.Key.String(), b.Key.String()))
+}
 
 // label lets a listing tell archives apart without reading them.
 func (a Archive) label() string {

@@ -8,7 +8,6 @@ import (
 	"fmt"
 	"io"
 	"maps"
-	"math"
 	"os"
 	"slices"
 	"time"
@@ -31,15 +30,13 @@ func InApplication(id string) Option {
 }
 
 // Import checks a file in Flink's archive format and stores it durably. It may
-// be gzipped. Importing it again changes nothing; importing another archive of
-// the same job or application replaces it.
+// be gzipped. Of the archives of one job or application, the one imported last
+// replaces the others. Importing that one again changes nothing.
 //
 // What is not an archive, or is over 1 GiB unpacked, is refused with
 // [objectstore.ErrInvalid] and nothing is stored.
 func Import(ctx context.Context, blobs *objectstore.Client, r io.Reader, opts ...Option) (Archive, error) {
-	return store(ctx, blobs, opts, func(each visit) error {
-		return readArchive(r, defaultLimits(), each)
-	})
+	return (&importer{blobs: blobs}).read(ctx, r, opts...)
 }
 
 // Put stores an archive made of documents by path, each encoded by
@@ -47,7 +44,7 @@ func Import(ctx context.Context, blobs *objectstore.Client, r io.Reader, opts ..
 // alone as {"jobs":[{"jid":id}]}, and its other paths lie under /jobs/<id>. An
 // application's has "applications" and "id" in their place.
 func Put(ctx context.Context, blobs *objectstore.Client, documents map[string]any, opts ...Option) (Archive, error) {
-	return store(ctx, blobs, opts, func(each visit) error {
+	return (&importer{blobs: blobs}).store(ctx, opts, func(each visit) error {
 		for _, path := range slices.Sorted(maps.Keys(documents)) {
 			document, err := json.Marshal(documents[path])
 			if err != nil {
@@ -64,9 +61,20 @@ func Put(ctx context.Context, blobs *objectstore.Client, documents map[string]an
 	})
 }
 
+// An importer stores a batch of archives, and lists the store at most once to
+// do so.
+type importer struct {
+	blobs  *objectstore.Client
+	latest map[subject]Archive // nil until the listing is needed
+}
+
+func (im *importer) read(ctx context.Context, r io.Reader, opts ...Option) (Archive, error) {
+	return im.store(ctx, opts, func(each visit) error { return readArchive(r, defaultLimits(), each) })
+}
+
 // store checks the documents and puts their stored form. It goes through a
 // temporary file because the label is known only at the end.
-func store(ctx context.Context, blobs *objectstore.Client, opts []Option, documents func(visit) error) (Archive, error) {
+func (im *importer) store(ctx context.Context, opts []Option, documents func(visit) error) (Archive, error) {
 	var o options
 	for _, opt := range opts {
 		opt(&o)
@@ -86,8 +94,8 @@ func store(ctx context.Context, blobs *objectstore.Client, opts []Option, docume
 	}
 	defer spool.Close()
 
-	limit := defaultLimits()
-	found, out := contents{limit: limit.documents}, newStoredWriter(spool, limit)
+	limit, digest := defaultLimits(), sha256.New()
+	found, out := contents{limit: limit.documents}, newStoredWriter(io.MultiWriter(spool, digest), limit)
 	err = documents(func(path string, document []byte) error {
 		if err := ctx.Err(); err != nil {
 			return err
@@ -110,21 +118,63 @@ func store(ctx context.Context, blobs *objectstore.Client, opts []Option, docume
 	if err := out.finish(a.Application); err != nil {
 		return Archive{}, err
 	}
-	info, err := putBlob(ctx, blobs, spool, a.label())
+	if a.Key, err = objectstore.ParseKey(fmt.Sprintf("%s/%s-%x", archiveJob, objectstore.Artifact, digest.Sum(nil))); err != nil {
+		return Archive{}, err
+	}
+	if err := im.deleteIfReplaced(ctx, a); err != nil {
+		return Archive{}, err
+	}
+	info, err := putBlob(ctx, im.blobs, spool, a)
 	if err != nil {
 		return Archive{}, err
 	}
-	return describe(info)
+	a, err = describe(info)
+	im.note(a)
+	return a, err
+}
+
+// deleteIfReplaced deletes an earlier import of a's bytes, if another archive has
+// replaced it since. Otherwise the put would be deduplicated and keep the earlier
+// import's time, and nodes would serve the other archive and delete this one.
+func (im *importer) deleteIfReplaced(ctx context.Context, a Archive) error {
+	earlier, err := im.blobs.Stat(ctx, a.Key)
+	if errors.Is(err, objectstore.ErrNotFound) {
+		return nil
+	} else if err != nil {
+		return err
+	}
+	if im.latest == nil {
+		archives, _, err := list(ctx, im.blobs)
+		if err != nil {
+			return err
+		}
+		im.latest = map[subject]Archive{}
+		for _, listed := range archives {
+			im.note(listed)
+		}
+	}
+	a.Created = earlier.Created
+	if latest, ok := im.latest[a.subject()]; !ok || newestFirst(a, latest) <= 0 {
+		return nil
+	}
+	return deleteArchive(ctx, im.blobs, a)
+}
+
+// note keeps the listing, if there is one, up to date with a stored archive.
+func (im *importer) note(a Archive) {
+	if latest, ok := im.latest[a.subject()]; im.latest != nil && (!ok || newestFirst(a, latest) < 0) {
+		im.latest[a.subject()] = a
+	}
 }
 
 // putBlob succeeds even if the blob is deleted while the put waits for its HA
 // copy, as one that is too old for a node's retention usually is.
-func putBlob(ctx context.Context, blobs *objectstore.Client, spool *os.File, label string) (info objectstore.Info, err error) {
+func putBlob(ctx context.Context, blobs *objectstore.Client, spool *os.File, a Archive) (info objectstore.Info, err error) {
 	for range 3 {
 		if _, err := spool.Seek(0, io.SeekStart); err != nil {
 			return info, err
 		}
-		info, err = blobs.Put(ctx, archiveJob, spool, objectstore.WithHold(archiveHold), objectstore.WithLabel(label))
+		info, err = blobs.Put(ctx, archiveJob, spool, objectstore.WithHold(archiveHold), objectstore.WithLabel(a.label()))
 		// A deletion in the middle of the commit looks like an upload that was swept.
 		if !errors.Is(err, objectstore.ErrExpired) {
 			break
@@ -133,10 +183,7 @@ func putBlob(ctx context.Context, blobs *objectstore.Client, spool *os.File, lab
 	if !errors.Is(err, objectstore.ErrNotFound) {
 		return info, err
 	}
-	hash := sha256.New()
-	info = objectstore.Info{Label: label, Created: time.Now().UTC()}
-	if info.Size, err = io.Copy(hash, io.NewSectionReader(spool, 0, math.MaxInt64)); err == nil {
-		info.Key, err = objectstore.ParseKey(fmt.Sprintf("%s/%s-%x", archiveJob, objectstore.Artifact, hash.Sum(nil)))
-	}
+	info = objectstore.Info{Key: a.Key, Label: a.label(), Created: time.Now().UTC()}
+	info.Size, err = spool.Seek(0, io.SeekEnd)
 	return info, err
 }

@@ -53,15 +53,18 @@ func Delete(ctx context.Context, blobs *objectstore.Client, id string) error {
 	// Jobs first, so that an interrupted call leaves none without its application.
 	slices.SortFunc(archives, func(a, b Archive) int { return cmp.Compare(b.Type, a.Type) })
 	for _, a := range archives {
-		if err := deleteBlob(ctx, blobs, a.Key); err != nil {
+		if err := deleteArchive(ctx, blobs, a); err != nil {
 			return err
 		}
 	}
 	return nil
 }
 
-func deleteBlob(ctx context.Context, blobs *objectstore.Client, key objectstore.Key) error {
-	if err := blobs.Delete(ctx, key, objectstore.Force()); !errors.Is(err, objectstore.ErrNotFound) {
+// deleteArchive deletes the upload that a describes. It spares the same bytes if
+// they have been imported anew since, which the caller's decision did not cover.
+func deleteArchive(ctx context.Context, blobs *objectstore.Client, a Archive) error {
+	sameUpload := func(info objectstore.Info) bool { return info.Created.Equal(a.Created) }
+	if err := blobs.DeleteIf(ctx, a.Key, sameUpload, objectstore.Force()); !errors.Is(err, objectstore.ErrNotFound) {
 		return err
 	}
 	return nil

@@ -58,9 +58,7 @@ func (m *mirror) remember(a Archive) {
 	sub := a.subject()
 	m.stored[a.Key], m.outdated[sub] = a, true
 	m.versions[sub] = append(m.versions[sub], a)
-	slices.SortFunc(m.versions[sub], func(a, b Archive) int {
-		return cmp.Or(b.Created.Compare(a.Created), cmp.Compare(a.Key.String(), b.Key.String()))
-	})
+	slices.SortFunc(m.versions[sub], newestFirst)
 }
 
 func (m *mirror) forget(key objectstore.Key) {
@@ -295,7 +293,7 @@ func (m *mirror) deleteReplaced(ctx context.Context, sub subject) error {
 }
 
 func (m *mirror) delete(ctx context.Context, a Archive, reason string) error {
-	if err := deleteBlob(ctx, m.blobs, a.Key); err != nil {
+	if err := deleteArchive(ctx, m.blobs, a); err != nil {
 		return fmt.Errorf("delete the archive of %s: %w", a.subject(), err)
 	}
 	m.log.Info("archive deleted", "type", a.Type, "id", a.ID, "reason", reason)

@@ -206,7 +206,7 @@ func TestListingThatMissesAReplacedApplicationSparesItsJobs(t *testing.T) {
 	m.remember(old)
 	m.remember(job)
 	s.store(applicationFile("app", 3))
-	require.NoError(t, deleteBlob(t.Context(), s.Blobs, old.Key))
+	require.NoError(t, deleteArchive(t.Context(), s.Blobs, old))
 
 	_, err := m.deleteOrphans(t.Context(), []Archive{job}, false)
 	require.NoError(t, err)

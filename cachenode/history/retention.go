@@ -23,10 +23,10 @@ func (r retention) expired(archives []Archive, now time.Time) (gone []Archive, n
 			ends[a.group()] = a.End
 		}
 	}
-	newestFirst := slices.SortedFunc(maps.Keys(ends), func(a, b subject) int {
+	byEnd := slices.SortedFunc(maps.Keys(ends), func(a, b subject) int {
 		return cmp.Or(ends[b].Compare(ends[a]), cmp.Compare(a.id, b.id), cmp.Compare(a.typ, b.typ))
 	})
-	for i, group := range newestFirst {
+	for i, group := range byEnd {
 		due := ends[group].Add(r.age)
 		if (r.count > 0 && i >= r.count) || (r.age > 0 && !due.After(now)) {
 			delete(ends, group)

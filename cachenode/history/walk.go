@@ -28,8 +28,9 @@ type Imported struct {
 // application.
 func ImportPath(ctx context.Context, blobs *objectstore.Client, path string) iter.Seq[Imported] {
 	return func(yield func(Imported) bool) {
+		im := &importer{blobs: blobs}
 		for f := range walk(path) {
-			if !yield(f.load(ctx, blobs)) || ctx.Err() != nil {
+			if !yield(f.load(ctx, im)) || ctx.Err() != nil {
 				return
 			}
 		}
@@ -46,10 +47,10 @@ func Watch(ctx context.Context, blobs *objectstore.Client, interval time.Duratio
 		defer ticker.Stop()
 		var before map[string]sighting
 		for {
-			now := map[string]sighting{}
+			now, im := map[string]sighting{}, &importer{blobs: blobs}
 			for _, path := range paths {
 				for f := range walk(path) {
-					s, result, report := before[f.path].next(ctx, blobs, f)
+					s, result, report := before[f.path].next(ctx, im, f)
 					if ctx.Err() != nil || (report && !yield(result)) {
 						return
 					}
@@ -74,7 +75,7 @@ type sighting struct {
 }
 
 // next imports the file if that is due.
-func (s sighting) next(ctx context.Context, blobs *objectstore.Client, f found) (_ sighting, _ Imported, report bool) {
+func (s sighting) next(ctx context.Context, im *importer, f found) (_ sighting, _ Imported, report bool) {
 	if f.err == nil {
 		if s.info == nil || s.info.Size() != f.info.Size() || !s.info.ModTime().Equal(f.info.ModTime()) {
 			return sighting{info: f.info}, Imported{}, false
@@ -83,7 +84,7 @@ func (s sighting) next(ctx context.Context, blobs *objectstore.Client, f found) 
 			return s, Imported{}, false
 		}
 	}
-	result := f.load(ctx, blobs)
+	result := f.load(ctx, im)
 	s.settled = result.Err == nil || errors.Is(result.Err, objectstore.ErrInvalid)
 	if result.Err == nil {
 		return s, result, true
@@ -128,14 +129,14 @@ func walk(root string) iter.Seq[found] {
 	return func(yield func(found) bool) { descend(root, true, yield) }
 }
 
-func (f found) load(ctx context.Context, blobs *objectstore.Client) Imported {
+func (f found) load(ctx context.Context, im *importer) Imported {
 	result := Imported{Path: f.path}
 	err := f.err
 	if err == nil {
 		var file *os.File
 		if file, err = os.Open(f.path); err == nil {
 			defer file.Close()
-			result.Archive, err = Import(ctx, blobs, file, InApplication(applicationOf(f.path)))
+			result.Archive, err = im.read(ctx, file, InApplication(applicationOf(f.path)))
 		}
 	}
 	var pathErr *fs.PathError
