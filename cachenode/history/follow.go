@@ -15,7 +15,7 @@ const (
 	// Events are hints, so the store is also listed now and then.
 	listInterval = time.Minute
 	// More events than this are replaced by one listing.
-	maxHints = 1024
+	maxEvents = 1024
 )
 
 var errStopped = errors.New("the history node is closed")
@@ -24,9 +24,9 @@ var errStopped = errors.New("the history node is closed")
 type follower struct {
 	mirror *mirror
 	log    *slog.Logger
-	events *bus.Subscription
+	watch  *bus.Subscription
 
-	hints   chan objectstore.Key
+	events  chan objectstore.Event
 	relist  chan struct{}
 	damaged chan damage
 	syncs   chan chan error
@@ -43,7 +43,7 @@ func follow(blobs *objectstore.Client, s *catalog, cfg Config) (*follower, error
 	f := &follower{
 		mirror:  newMirror(blobs, s, cfg),
 		log:     cfg.Logger,
-		hints:   make(chan objectstore.Key, maxHints),
+		events:  make(chan objectstore.Event, maxEvents),
 		relist:  make(chan struct{}, 1),
 		damaged: make(chan damage, 16),
 		syncs:   make(chan chan error),
@@ -51,7 +51,7 @@ func follow(blobs *objectstore.Client, s *catalog, cfg Config) (*follower, error
 	}
 	// Subscribe before the first listing, so that nothing falls between them.
 	var err error
-	if f.events, err = blobs.Watch(f.onEvent, objectstore.Artifact); err != nil {
+	if f.watch, err = blobs.Watch(f.onEvent, objectstore.Artifact); err != nil {
 		return nil, fmt.Errorf("subscribe to the store's events: %w", err)
 	}
 	var ctx context.Context
@@ -66,7 +66,7 @@ func (f *follower) onEvent(e objectstore.Event) {
 			return
 		}
 		select {
-		case f.hints <- e.Key:
+		case f.events <- e:
 			return
 		default:
 		}
@@ -103,8 +103,8 @@ func (f *follower) run(ctx context.Context) {
 		select {
 		case <-ctx.Done():
 			return
-		case key := <-f.hints:
-			err = f.mirror.check(ctx, append(f.waitingHints(), key))
+		case e := <-f.events:
+			err = f.mirror.check(ctx, append(f.waitingEvents(), e))
 		case d := <-f.damaged:
 			err = f.mirror.repair(ctx, d)
 		case reply = <-f.syncs:
@@ -117,7 +117,7 @@ func (f *follower) run(ctx context.Context) {
 			list = true
 		}
 		if list {
-			f.waitingHints() // the listing covers them
+			f.mirror.noteDeletions(f.waitingEvents()) // The listing covers the rest.
 			err = f.mirror.reconcile(ctx)
 		}
 		if reply != nil {
@@ -138,12 +138,12 @@ func (f *follower) run(ctx context.Context) {
 	}
 }
 
-func (f *follower) waitingHints() []objectstore.Key {
-	keys := make([]objectstore.Key, len(f.hints))
-	for i := range keys {
-		keys[i] = <-f.hints
+func (f *follower) waitingEvents() []objectstore.Event {
+	events := make([]objectstore.Event, len(f.events))
+	for i := range events {
+		events[i] = <-f.events
 	}
-	return keys
+	return events
 }
 
 func (f *follower) sync(ctx context.Context) error {
@@ -164,7 +164,7 @@ func (f *follower) sync(ctx context.Context) error {
 }
 
 func (f *follower) stop() error {
-	err := f.events.Close()
+	err := f.watch.Close()
 	f.cancel()
 	<-f.done
 	return err

@@ -30,6 +30,7 @@ type mirror struct {
 	stored     map[objectstore.Key]Archive
 	versions   map[subject][]Archive // stored again, the newest first
 	outdated   map[subject]bool      // where the catalog may differ from stored
+	deleted    map[subject]bool      // applications with a deletion announced since the last listing
 	nextExpiry time.Time
 
 	mu      sync.Mutex                // guards refused while archives load
@@ -42,6 +43,7 @@ func newMirror(blobs *objectstore.Client, s *catalog, cfg Config) *mirror {
 		stored:   map[objectstore.Key]Archive{},
 		versions: map[subject][]Archive{},
 		outdated: map[subject]bool{},
+		deleted:  map[subject]bool{},
 		refused:  map[objectstore.Key]error{},
 	}
 	for _, a := range s.archives() {
@@ -90,16 +92,28 @@ func (m *mirror) refusals() error {
 	return errors.Join(slices.Collect(maps.Values(m.refused))...)
 }
 
+// noteDeletions remembers the applications whose archives the events say were deleted.
+func (m *mirror) noteDeletions(events []objectstore.Event) {
+	for _, e := range events {
+		if a := m.stored[e.Key]; e.Type == objectstore.Deleted && a.Type == Application {
+			m.deleted[a.subject()] = true
+		}
+	}
+}
+
 // check asks the store about the blobs that events named.
-func (m *mirror) check(ctx context.Context, keys []objectstore.Key) error {
-	if !m.listed {
+func (m *mirror) check(ctx context.Context, events []objectstore.Event) error {
+	m.noteDeletions(events)
+	// Only a listing tells an application's deletion from its replacement.
+	if !m.listed || len(m.deleted) > 0 {
 		return m.reconcile(ctx)
 	}
-	for _, key := range keys {
+	for _, e := range events {
+		key := e.Key
 		info, err := m.blobs.Stat(ctx, key)
 		switch {
 		case errors.Is(err, objectstore.ErrNotFound) && m.stored[key].Type == Application:
-			return m.reconcile(ctx) // only a listing tells a deletion from a replacement
+			// Its deletion's event is on the way, and must find it still known.
 		case errors.Is(err, objectstore.ErrNotFound):
 			m.forget(key)
 		case err != nil:
@@ -139,10 +153,11 @@ func (m *mirror) reconcile(ctx context.Context) error {
 		m.refuse(key, cause)
 	}
 	m.listed = true
+	clear(m.deleted)
 	return m.update(ctx)
 }
 
-// deleteOrphans deletes the jobs of applications that have left the store, and
+// deleteOrphans deletes the jobs of applications that have been deleted, and
 // returns the other archives. It does nothing if some blobs could not be read,
 // since one may be the application in a newer format.
 func (m *mirror) deleteOrphans(ctx context.Context, archives []Archive, unsure bool) ([]Archive, error) {
@@ -168,8 +183,9 @@ func (m *mirror) deleteOrphans(ctx context.Context, archives []Archive, unsure b
 	return rest, nil
 }
 
-// orphans returns the listed jobs whose application was known and is not listed.
-// It spares jobs that it has not seen before, which may be the start of a new import.
+// orphans returns the listed jobs whose application was announced as deleted and
+// is not listed. Its absence alone proves nothing, since a damaged ledger may have
+// lost it. Jobs not seen before are spared, as they may start a new import.
 func (m *mirror) orphans(archives []Archive) map[objectstore.Key]bool {
 	present := map[subject]bool{}
 	for _, a := range archives {
@@ -177,7 +193,7 @@ func (m *mirror) orphans(archives []Archive) map[objectstore.Key]bool {
 	}
 	orphans := map[objectstore.Key]bool{}
 	for _, a := range archives {
-		if !present[a.group()] && m.versions[a.group()] != nil && m.stored[a.Key].same(a) {
+		if m.deleted[a.group()] && !present[a.group()] && m.stored[a.Key].same(a) {
 			orphans[a.Key] = true
 		}
 	}

@@ -208,9 +208,24 @@ func TestListingThatMissesAReplacedApplicationSparesItsJobs(t *testing.T) {
 	s.store(applicationFile("app", 3))
 	require.NoError(t, deleteArchive(t.Context(), s.Blobs, old))
 
+	m.noteDeletions([]objectstore.Event{{Type: objectstore.Deleted, Key: old.Key}})
 	_, err := m.deleteOrphans(t.Context(), []Archive{job}, false)
 	require.NoError(t, err)
 	require.Equal(t, []string{"app", "job"}, s.storedIDs())
+}
+
+func TestApplicationThatIsMerelyMissingKeepsItsJobs(t *testing.T) {
+	s, cfg := newSite(t), Config{Dir: t.TempDir()}
+	app := s.store(applicationFile("app", 2))
+	s.store(jobFile("job", 1), InApplication("app"))
+	require.NoError(t, s.synced(cfg).Close())
+	// To a node that hears no event, this looks like a record that the ledger lost.
+	require.NoError(t, deleteArchive(t.Context(), s.Blobs, app))
+
+	s.get(s.synced(cfg), "/jobs/job")
+	require.Equal(t, []string{"job"}, s.storedIDs())
+	require.NoError(t, Delete(t.Context(), s.Blobs, "app"))
+	s.WaitEmpty()
 }
 
 // A node with a retention deletes such an archive while its put is still going on.
