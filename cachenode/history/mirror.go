@@ -95,7 +95,8 @@ func (m *mirror) refusals() error {
 // noteDeletions remembers the applications whose archives the events say were deleted.
 func (m *mirror) noteDeletions(events []objectstore.Event) {
 	for _, e := range events {
-		if a := m.stored[e.Key]; e.Type == objectstore.Deleted && a.Type == Application {
+		a, err := describe(objectstore.Info{Key: e.Key, Label: e.Label})
+		if err == nil && e.Type == objectstore.Deleted && a.Type == Application {
 			m.deleted[a.subject()] = true
 		}
 	}
@@ -112,8 +113,6 @@ func (m *mirror) check(ctx context.Context, events []objectstore.Event) error {
 		key := e.Key
 		info, err := m.blobs.Stat(ctx, key)
 		switch {
-		case errors.Is(err, objectstore.ErrNotFound) && m.stored[key].Type == Application:
-			// Its deletion's event is on the way, and must find it still known.
 		case errors.Is(err, objectstore.ErrNotFound):
 			m.forget(key)
 		case err != nil:

@@ -208,7 +208,7 @@ func TestListingThatMissesAReplacedApplicationSparesItsJobs(t *testing.T) {
 	s.store(applicationFile("app", 3))
 	require.NoError(t, deleteArchive(t.Context(), s.Blobs, old))
 
-	m.noteDeletions([]objectstore.Event{{Type: objectstore.Deleted, Key: old.Key}})
+	m.noteDeletions([]objectstore.Event{{Type: objectstore.Deleted, Key: old.Key, Label: old.label()}})
 	_, err := m.deleteOrphans(t.Context(), []Archive{job}, false)
 	require.NoError(t, err)
 	require.Equal(t, []string{"app", "job"}, s.storedIDs())
