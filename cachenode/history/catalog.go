@@ -27,14 +27,14 @@ const (
 
 var errDamaged = errors.New("the unpacked archive is damaged")
 
-// record is written empty before an archive's documents, whole after them, and
-// empty again before they are deleted. So whatever a crash leaves has a record,
-// and is served only if that is whole.
+// A record describes an unpacked archive. It is written empty before the archive's
+// documents, in full after them, and empty again before they are deleted. So the
+// next start finds whatever a crash left, and serves it only if the record is full.
 type record struct {
-	Archive  Archive `json:"archive"`
-	Overview string  `json:"overview"`
-	Checksum uint64  `json:"checksum"` // the sum of the documents' checksums
-	Seal     uint32  `json:"seal"`     // the overview's checksum
+	Archive          Archive `json:"archive"`
+	Overview         string  `json:"overview"`
+	Checksum         uint64  `json:"checksum"` // the sum of the documents' checksums
+	OverviewChecksum uint32  `json:"seal"`
 }
 
 // An unpacked is an archive whose documents are on this node's disk.
@@ -46,8 +46,8 @@ type unpacked struct {
 	checked  atomic.Bool // written or verified by this process
 }
 
-func (v *unpacked) recordKey() string { return fmt.Sprintf("%s/%012d", recordsPrefix, v.serial) }
-func (v *unpacked) prefix() string    { return fmt.Sprintf("%s/%012d", documentsPrefix, v.serial) }
+func (u *unpacked) recordKey() string { return fmt.Sprintf("%s/%012d", recordsPrefix, u.serial) }
+func (u *unpacked) prefix() string    { return fmt.Sprintf("%s/%012d", documentsPrefix, u.serial) }
 
 func documentKey(prefix, rest string) string { return prefix + "/root" + rest }
 
@@ -68,55 +68,55 @@ type catalog struct {
 
 // openCatalog loads the records and clears away what a crash left.
 func openCatalog(storage backend) (*catalog, error) {
-	s := &catalog{storage: storage, served: map[subject]*unpacked{}, overviews: map[Type][]byte{}}
+	c := &catalog{storage: storage, served: map[subject]*unpacked{}, overviews: map[Type][]byte{}}
 	var leftovers []*unpacked
 	err := storage.ScanPrefix(recordsPrefix, func(key string, value []byte) error {
-		v := new(unpacked)
+		u := new(unpacked)
 		var err error
-		if v.serial, err = strconv.ParseUint(strings.TrimPrefix(key, recordsPrefix+"/"), 10, 64); err != nil {
+		if u.serial, err = strconv.ParseUint(strings.TrimPrefix(key, recordsPrefix+"/"), 10, 64); err != nil {
 			return nil // not written by a node
 		}
-		s.serial.Store(max(s.serial.Load(), v.serial))
-		if json.Unmarshal(value, &v.record) != nil || v.Seal != checksum(v.Archive.ID, []byte(v.Overview)) || v.Overview == "" {
-			leftovers = append(leftovers, v)
+		c.serial.Store(max(c.serial.Load(), u.serial))
+		if json.Unmarshal(value, &u.record) != nil || u.OverviewChecksum != checksum(u.Archive.ID, []byte(u.Overview)) || u.Overview == "" {
+			leftovers = append(leftovers, u)
 			return nil
 		}
-		if other := s.served[v.Archive.subject()]; other != nil {
-			if other.serial > v.serial {
-				v, other = other, v
+		if other := c.served[u.Archive.subject()]; other != nil {
+			if other.serial > u.serial {
+				u, other = other, u
 			}
 			leftovers = append(leftovers, other)
 		}
-		s.served[v.Archive.subject()] = v
+		c.served[u.Archive.subject()] = u
 		return nil
 	})
-	for _, v := range leftovers {
-		_ = s.erase(v) // A full disk must not stop the node. The next start tries again.
+	for _, u := range leftovers {
+		_ = c.erase(u) // A full disk must not stop the node. The next start tries again.
 	}
-	return s, err
+	return c, err
 }
 
 // add unpacks an archive from its stored form, and then serves it in place of
 // any other of its subject.
-func (s *catalog) add(a Archive, stored io.Reader) error {
-	v := &unpacked{record: record{Archive: a}, serial: s.serial.Add(1)}
-	v.checked.Store(true)
-	if err := s.unpack(v, stored); err != nil {
-		if eraseErr := s.erase(v); !errors.Is(err, eraseErr) {
+func (c *catalog) add(a Archive, stored io.Reader) error {
+	u := &unpacked{record: record{Archive: a}, serial: c.serial.Add(1)}
+	u.checked.Store(true)
+	if err := c.unpack(u, stored); err != nil {
+		if eraseErr := c.erase(u); !errors.Is(err, eraseErr) {
 			err = errors.Join(err, eraseErr)
 		}
 		return err
 	}
-	return s.replace(a.subject(), v)
+	return c.replace(a.subject(), u)
 }
 
-func (s *catalog) unpack(v *unpacked, stored io.Reader) error {
-	if err := s.storage.Put(v.recordKey(), nil); err != nil {
+func (c *catalog) unpack(u *unpacked, stored io.Reader) error {
+	if err := c.storage.Put(u.recordKey(), nil); err != nil {
 		return err
 	}
-	limit, prefix := defaultLimits(), v.prefix()
-	found := contents{limit: limit.documents, subject: v.Archive.subject()}
-	sums := map[string]uint32{} // of a path that repeats, the last counts, as in Flink
+	limit, prefix := defaultLimits(), u.prefix()
+	found := contents{limit: limit.documents, subject: u.Archive.subject()}
+	sums := map[string]uint32{} // If a path repeats, its last document counts, as in Flink.
 	err := readStored(stored, limit, func(path string, document []byte) error {
 		rest, ordinary, err := found.add(path, document)
 		if err != nil || !ordinary {
@@ -124,7 +124,7 @@ func (s *catalog) unpack(v *unpacked, stored io.Reader) error {
 		}
 		key := documentKey(prefix, rest)
 		sums[key] = checksum(key, document)
-		return s.storage.Put(key, document)
+		return c.storage.Put(key, document)
 	})
 	if err == nil {
 		err = found.finish()
@@ -133,122 +133,122 @@ func (s *catalog) unpack(v *unpacked, stored io.Reader) error {
 		return err
 	}
 	for _, sum := range sums {
-		v.Checksum += uint64(sum)
+		u.Checksum += uint64(sum)
 	}
-	v.Overview, v.Seal = string(found.overview), checksum(v.Archive.ID, found.overview)
-	value, err := json.Marshal(v.record)
+	u.Overview, u.OverviewChecksum = string(found.overview), checksum(u.Archive.ID, found.overview)
+	value, err := json.Marshal(u.record)
 	if err != nil {
 		return err
 	}
-	return s.storage.Put(v.recordKey(), value)
+	return c.storage.Put(u.recordKey(), value)
 }
 
-// replace serves v, which may be nil, for a subject and erases what it served before.
-func (s *catalog) replace(sub subject, v *unpacked) error {
-	s.mu.Lock()
-	old := s.served[sub]
-	if v == nil {
-		delete(s.served, sub)
+// replace serves u, which may be nil, for a subject and erases what it served before.
+func (c *catalog) replace(sub subject, u *unpacked) error {
+	c.mu.Lock()
+	old := c.served[sub]
+	if u == nil {
+		delete(c.served, sub)
 	} else {
-		s.served[sub] = v
+		c.served[sub] = u
 	}
-	delete(s.overviews, sub.typ)
-	s.mu.Unlock()
+	delete(c.overviews, sub.typ)
+	c.mu.Unlock()
 	if old == nil {
 		return nil
 	}
-	return s.erase(old)
+	return c.erase(old)
 }
 
-func (s *catalog) erase(v *unpacked) error {
+func (c *catalog) erase(u *unpacked) error {
 	// This write fails on a full disk, which only deleting can cure. Should a
 	// crash then leave a whole record over some documents, verify notices.
-	_ = s.storage.Put(v.recordKey(), nil)
-	if err := s.storage.DeletePrefix(v.prefix()); err != nil {
+	_ = c.storage.Put(u.recordKey(), nil)
+	if err := c.storage.DeletePrefix(u.prefix()); err != nil {
 		return err
 	}
-	return s.storage.Delete(v.recordKey())
+	return c.storage.Delete(u.recordKey())
 }
 
-func (s *catalog) unpacked(sub subject) *unpacked {
-	s.mu.RLock()
-	defer s.mu.RUnlock()
-	return s.served[sub]
+func (c *catalog) unpacked(sub subject) *unpacked {
+	c.mu.RLock()
+	defer c.mu.RUnlock()
+	return c.served[sub]
 }
 
-func (s *catalog) archives() []Archive {
-	s.mu.RLock()
-	defer s.mu.RUnlock()
-	archives := make([]Archive, 0, len(s.served))
-	for _, v := range s.served {
-		archives = append(archives, v.Archive)
+func (c *catalog) archives() []Archive {
+	c.mu.RLock()
+	defer c.mu.RUnlock()
+	archives := make([]Archive, 0, len(c.served))
+	for _, u := range c.served {
+		archives = append(archives, u.Archive)
 	}
 	return archives
 }
 
 // document fails with errNoKey, or with errDamaged and the archive at fault.
-func (s *catalog) document(sub subject, rest string) ([]byte, *unpacked, error) {
+func (c *catalog) document(sub subject, rest string) ([]byte, *unpacked, error) {
 	for {
-		v := s.unpacked(sub)
-		if v == nil {
+		u := c.unpacked(sub)
+		if u == nil {
 			return nil, nil, errNoKey
 		}
 		var document []byte
-		err := s.verify(v)
+		err := c.verify(u)
 		if err == nil {
-			document, err = s.storage.Get(documentKey(v.prefix(), rest))
+			document, err = c.storage.Get(documentKey(u.prefix(), rest))
 		}
 		switch {
 		case err == nil:
-			return document, v, nil
-		case s.unpacked(sub) != v: // erased under this read: try its successor
+			return document, u, nil
+		case c.unpacked(sub) != u: // erased under this read: try its successor
 		case errors.Is(err, errNoKey):
-			return nil, v, err
+			return nil, u, err
 		default:
-			return nil, v, fmt.Errorf("%w: %w", errDamaged, err)
+			return nil, u, fmt.Errorf("%w: %w", errDamaged, err)
 		}
 	}
 }
 
 // verify checks an archive from an earlier run before its first use. Nothing is
 // synced, so a power loss can leave a whole record over missing documents.
-func (s *catalog) verify(v *unpacked) error {
-	if v.checked.Load() {
+func (c *catalog) verify(u *unpacked) error {
+	if u.checked.Load() {
 		return nil
 	}
-	v.checking.Lock()
-	defer v.checking.Unlock()
-	if v.checked.Load() {
+	u.checking.Lock()
+	defer u.checking.Unlock()
+	if u.checked.Load() {
 		return nil
 	}
 	var sum uint64
-	err := s.storage.ScanPrefix(v.prefix(), func(key string, document []byte) error {
+	err := c.storage.ScanPrefix(u.prefix(), func(key string, document []byte) error {
 		sum += uint64(checksum(key, document))
 		return nil
 	})
-	if err == nil && sum != v.Checksum {
+	if err == nil && sum != u.Checksum {
 		err = errors.New("documents are missing or altered")
 	}
-	v.checked.Store(err == nil)
+	u.checked.Store(err == nil)
 	return err
 }
 
 // overview merges the overviews of one type, in id order. The result is shared.
-func (s *catalog) overview(t Type) []byte {
-	s.mu.RLock()
-	merged := s.overviews[t]
-	s.mu.RUnlock()
+func (c *catalog) overview(t Type) []byte {
+	c.mu.RLock()
+	merged := c.overviews[t]
+	c.mu.RUnlock()
 	if merged != nil {
 		return merged
 	}
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	subjects := slices.DeleteFunc(slices.Collect(maps.Keys(s.served)), func(sub subject) bool { return sub.typ != t })
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	subjects := slices.DeleteFunc(slices.Collect(maps.Keys(c.served)), func(sub subject) bool { return sub.typ != t })
 	slices.SortFunc(subjects, func(a, b subject) int { return strings.Compare(a.id, b.id) })
 	merged = fmt.Appendf(nil, `{%q:[`, t.plural())
 	for _, sub := range subjects {
-		merged = append(append(merged, s.served[sub].Overview...), ',')
+		merged = append(append(merged, c.served[sub].Overview...), ',')
 	}
-	s.overviews[t] = append(bytes.TrimSuffix(merged, []byte(",")), "]}"...)
-	return s.overviews[t]
+	c.overviews[t] = append(bytes.TrimSuffix(merged, []byte(",")), "]}"...)
+	return c.overviews[t]
 }

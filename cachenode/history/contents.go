@@ -83,7 +83,8 @@ type contents struct {
 // add admits a document and returns its path below the job or application. An
 // overview is kept here instead, and ordinary is false.
 func (c *contents) add(path string, document []byte) (rest string, ordinary bool, err error) {
-	if c.documents++; c.documents > c.limit {
+	c.documents++
+	if c.documents > c.limit {
 		return "", false, invalid("the archive has more than %d documents", c.limit)
 	}
 	s, rest, err := splitPath(path)

@@ -20,7 +20,7 @@ const (
 
 var errStopped = errors.New("the history node is closed")
 
-// follower is the goroutine that decides when the mirror works.
+// A follower runs the mirror on one goroutine: after events, at intervals and on request.
 type follower struct {
 	mirror *mirror
 	log    *slog.Logger
@@ -39,9 +39,9 @@ type damage struct {
 	cause    error
 }
 
-func follow(blobs *objectstore.Client, s *catalog, cfg Config) (*follower, error) {
+func follow(blobs *objectstore.Client, c *catalog, cfg Config) (*follower, error) {
 	f := &follower{
-		mirror:  newMirror(blobs, s, cfg),
+		mirror:  newMirror(blobs, c, cfg),
 		log:     cfg.Logger,
 		events:  make(chan objectstore.Event, maxEvents),
 		relist:  make(chan struct{}, 1),
@@ -79,9 +79,9 @@ func (f *follower) onEvent(e objectstore.Event) {
 
 // repair asks for an archive to be unpacked again. If too many are waiting, the
 // next request for it asks again.
-func (f *follower) repair(v *unpacked, cause error) {
+func (f *follower) repair(u *unpacked, cause error) {
 	select {
-	case f.damaged <- damage{v, cause}:
+	case f.damaged <- damage{u, cause}:
 	default:
 	}
 }

@@ -50,10 +50,10 @@ func (n *Node) answer(method, path string) (status int, body []byte) {
 	if sub.id == overviewID {
 		return http.StatusOK, n.catalog.overview(sub.typ)
 	}
-	document, v, err := n.catalog.document(sub, rest)
+	document, u, err := n.catalog.document(sub, rest)
 	switch {
 	case errors.Is(err, errDamaged):
-		n.follower.repair(v, err)
+		n.follower.repair(u, err)
 		return failure(http.StatusServiceUnavailable, "The local copy of this archive is damaged and is being fetched again.")
 	case err != nil:
 		return notFound()

@@ -88,7 +88,8 @@ func (im *importer) store(ctx context.Context, opts []Option, documents func(vis
 	if err != nil {
 		return Archive{}, err
 	}
-	// Where an open file can lose its name, even a kill leaves nothing behind.
+	// Remove the file now, so that even a kill leaves nothing behind. Windows
+	// refuses while it is open.
 	if os.Remove(spool.Name()) != nil {
 		defer os.Remove(spool.Name())
 	}

@@ -26,9 +26,9 @@ type mirror struct {
 	retention retention
 	log       *slog.Logger
 
-	listed     bool // stored is complete
+	listed     bool // the store has been listed, so stored is complete
 	stored     map[objectstore.Key]Archive
-	versions   map[subject][]Archive // stored again, the newest first
+	versions   map[subject][]Archive // the same archives by subject, the newest first
 	outdated   map[subject]bool      // where the catalog may differ from stored
 	deleted    map[subject]bool      // applications with a deletion announced since the last listing
 	nextExpiry time.Time
@@ -37,16 +37,16 @@ type mirror struct {
 	refused map[objectstore.Key]error // blobs that trying again cannot load
 }
 
-func newMirror(blobs *objectstore.Client, s *catalog, cfg Config) *mirror {
+func newMirror(blobs *objectstore.Client, c *catalog, cfg Config) *mirror {
 	m := &mirror{
-		blobs: blobs, catalog: s, retention: retention{cfg.MaxArchives, cfg.MaxAge}, log: cfg.Logger,
+		blobs: blobs, catalog: c, retention: retention{cfg.MaxArchives, cfg.MaxAge}, log: cfg.Logger,
 		stored:   map[objectstore.Key]Archive{},
 		versions: map[subject][]Archive{},
 		outdated: map[subject]bool{},
 		deleted:  map[subject]bool{},
 		refused:  map[objectstore.Key]error{},
 	}
-	for _, a := range s.archives() {
+	for _, a := range c.archives() {
 		m.remember(a)
 	}
 	return m
@@ -78,7 +78,7 @@ func (m *mirror) forget(key objectstore.Key) {
 	}
 }
 
-// refuse reports a blob once.
+// refuse notes that a blob cannot be loaded, and logs that the first time.
 func (m *mirror) refuse(key objectstore.Key, cause error) {
 	m.mu.Lock()
 	defer m.mu.Unlock()
@@ -128,7 +128,7 @@ func (m *mirror) check(ctx context.Context, events []objectstore.Event) error {
 	return m.update(ctx)
 }
 
-// reconcile lists the store.
+// reconcile lists the store and makes the catalog match it.
 func (m *mirror) reconcile(ctx context.Context) error {
 	archives, skipped, err := list(ctx, m.blobs)
 	if err != nil {
@@ -256,7 +256,7 @@ func (m *mirror) expire(ctx context.Context) error {
 // serveNewest puts the subject's newest readable archive in the catalog, or none.
 func (m *mirror) serveNewest(ctx context.Context, sub subject) error {
 	for _, a := range m.versions[sub] {
-		if v := m.catalog.unpacked(sub); v != nil && v.Archive.Key == a.Key {
+		if u := m.catalog.unpacked(sub); u != nil && u.Archive.Key == a.Key {
 			return nil
 		}
 		m.mu.Lock()
@@ -294,11 +294,11 @@ func (m *mirror) load(ctx context.Context, a Archive) error {
 
 // deleteReplaced deletes the archives that are older than the one being served.
 func (m *mirror) deleteReplaced(ctx context.Context, sub subject) error {
-	v := m.catalog.unpacked(sub)
-	if v == nil {
+	u := m.catalog.unpacked(sub)
+	if u == nil {
 		return nil
 	}
-	served := slices.IndexFunc(m.versions[sub], func(a Archive) bool { return a.Key == v.Archive.Key })
+	served := slices.IndexFunc(m.versions[sub], func(a Archive) bool { return a.Key == u.Archive.Key })
 	for _, a := range slices.Clone(m.versions[sub][served+1:]) {
 		if err := m.delete(ctx, a, "replaced"); err != nil {
 			return err

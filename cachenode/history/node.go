@@ -96,11 +96,11 @@ func openStorage(dir string, cfg Config) (*catalog, error) {
 	if err != nil {
 		return nil, err
 	}
-	s, err := openCatalog(storage)
+	c, err := openCatalog(storage)
 	if err != nil {
 		return nil, errors.Join(fmt.Errorf("read %s: %w; it is rebuilt if you delete it", dir, err), storage.Close())
 	}
-	return s, nil
+	return c, nil
 }
 
 // Sync returns once the node serves what the store held when it was called, with

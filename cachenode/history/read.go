@@ -126,7 +126,7 @@ func decodeText(r io.Reader) (io.Reader, error) {
 	return transform.NewReader(br, encoding.UTF8Validator), nil
 }
 
-// explain puts a decoder's error in the words of the file's owner.
+// explain turns a decoder's error into one that says what is wrong with the file.
 func explain(err error) error {
 	var syntax *json.SyntaxError
 	var corrupt flate.CorruptInputError
@@ -162,7 +162,8 @@ func (b *boundedReader) Read(p []byte) (n int, err error) {
 		return 0, b.limit.documentError()
 	}
 	n, b.err = b.r.Read(p[:min(int64(len(p)), room)])
-	if b.read += int64(n); b.read > b.limit.archive {
+	b.read += int64(n)
+	if b.read > b.limit.archive {
 		n, b.err = 0, b.limit.archiveError()
 	}
 	return n, b.err

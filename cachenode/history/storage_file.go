@@ -27,8 +27,8 @@ func openFiles(dir string, _ *slog.Logger) (backend, error) {
 	return files{dir}, os.MkdirAll(dir, 0o755)
 }
 
-// path spells a key with bytes that no file system folds, refuses or takes for
-// a way out of the folder.
+// path escapes a key, so that no file system refuses it, confuses it with one in
+// another case, or follows it out of the folder.
 func (f files) path(key string) string {
 	path := append(make([]byte, 0, len(f.dir)+len(key)+16), f.dir...)
 	for segment := range strings.SplitSeq(key, "/") {

@@ -7,7 +7,7 @@ import (
 	"io"
 )
 
-// An archive is stored in one spelling of Flink's format, an entry to a line:
+// An archive is stored in one canonical form of Flink's format, an entry to a line:
 //
 //	{"archive":[
 //	{"path":"/jobs/overview","json":"…"}
@@ -17,12 +17,12 @@ import (
 // So a file has one key however it was saved, Flink can read the blob, and
 // nodes unpack it without parsing JSON that the import has already checked.
 const (
-	storedHead  = `{"archive":[`
-	entryPath   = `{"path":"`
-	entryJSON   = `","json":"`
-	entryEnd    = `"}`
-	storedTail  = `]`
-	storedOwner = `,"application":"`
+	storedHead        = `{"archive":[`
+	entryPath         = `{"path":"`
+	entryJSON         = `","json":"`
+	entryEnd          = `"}`
+	storedTail        = `]`
+	storedApplication = `,"application":"`
 )
 
 // storedWriter writes the stored form.
@@ -48,7 +48,8 @@ func (s *storedWriter) add(path string, document []byte) error {
 	if int64(len(s.line)) > s.limit.document {
 		return s.limit.documentError()
 	}
-	if s.written += int64(len(s.line)); s.written > s.limit.archive {
+	s.written += int64(len(s.line))
+	if s.written > s.limit.archive {
 		return s.limit.archiveError()
 	}
 	_, err := s.w.Write(s.line)
@@ -60,7 +61,7 @@ func (s *storedWriter) add(path string, document []byte) error {
 func (s *storedWriter) finish(application string) error {
 	tail := storedTail
 	if application != "" {
-		tail += storedOwner + application + `"`
+		tail += storedApplication + application + `"`
 	}
 	_, _ = s.w.WriteString(tail + "}\n") // Flush repeats the error
 	return s.w.Flush()
@@ -92,7 +93,8 @@ func unescape(text []byte) (plain []byte, ok bool) {
 	for i := 0; i < len(text); i++ {
 		c := text[i]
 		if c == '\\' {
-			if i++; i == len(text) {
+			i++
+			if i == len(text) {
 				return nil, false
 			}
 			switch c = text[i]; c {
@@ -118,19 +120,18 @@ func unescape(text []byte) (plain []byte, ok bool) {
 func readStored(r io.Reader, limit limits, each visit) error {
 	lines := bufio.NewScanner(r)
 	lines.Buffer(make([]byte, 0, 64<<10), int(limit.document))
-	ok := lines.Scan() && lines.Text() == storedHead
-	ended := false
-	for ok && lines.Scan() {
-		line := lines.Bytes()
-		if ended || bytes.HasPrefix(line, []byte(storedTail)) {
-			ok, ended = !ended, true
-			continue
+	whole := false
+	for started := lines.Scan() && lines.Text() == storedHead; started && lines.Scan(); {
+		if bytes.HasPrefix(lines.Bytes(), []byte(storedTail)) {
+			whole = !lines.Scan() // Nothing may follow the tail.
+			break
 		}
-		var path, document []byte
-		if path, document, ok = splitEntry(line); ok {
-			if err := each(string(path), document); err != nil {
-				return err
-			}
+		path, document, ok := splitEntry(lines.Bytes())
+		if !ok {
+			break
+		}
+		if err := each(string(path), document); err != nil {
+			return err
 		}
 	}
 	switch err := lines.Err(); {
@@ -138,7 +139,7 @@ func readStored(r io.Reader, limit limits, each visit) error {
 		return limit.documentError()
 	case err != nil:
 		return err
-	case !ok || !ended:
+	case !whole:
 		return invalid(`the blob is not a stored archive: store archives with "blobbus history import"`)
 	}
 	return nil

@@ -39,15 +39,15 @@ func ImportPath(ctx context.Context, blobs *objectstore.Client, path string) ite
 
 // Watch imports what ImportPath would, and then looks for new and changed files
 // every interval, which must be positive, until ctx ends. A file is read once it
-// has stood still for an interval. Each failure is reported once, and retried
+// has not changed for an interval. Each failure is reported once, and retried
 // unless the file itself is at fault. Removing a file leaves its archive stored.
 func Watch(ctx context.Context, blobs *objectstore.Client, interval time.Duration, paths ...string) iter.Seq[Imported] {
 	return func(yield func(Imported) bool) {
 		ticker := time.NewTicker(interval)
 		defer ticker.Stop()
-		var before map[string]sighting
+		var before map[string]watchedFile
 		for {
-			now, im := map[string]sighting{}, &importer{blobs: blobs}
+			now, im := map[string]watchedFile{}, &importer{blobs: blobs}
 			for _, path := range paths {
 				for f := range walk(path) {
 					s, result, report := before[f.path].next(ctx, im, f)
@@ -67,25 +67,25 @@ func Watch(ctx context.Context, blobs *objectstore.Client, interval time.Duratio
 	}
 }
 
-// sighting is what Watch remembers of a file.
-type sighting struct {
+// A watchedFile is what Watch remembers of a file.
+type watchedFile struct {
 	info    fs.FileInfo
-	settled bool   // stored, or bad until it changes
+	done    bool   // imported, or invalid until it changes
 	failure string // the last one reported
 }
 
 // next imports the file if that is due.
-func (s sighting) next(ctx context.Context, im *importer, f found) (_ sighting, _ Imported, report bool) {
+func (s watchedFile) next(ctx context.Context, im *importer, f foundFile) (_ watchedFile, _ Imported, report bool) {
 	if f.err == nil {
 		if s.info == nil || s.info.Size() != f.info.Size() || !s.info.ModTime().Equal(f.info.ModTime()) {
-			return sighting{info: f.info}, Imported{}, false
+			return watchedFile{info: f.info}, Imported{}, false
 		}
-		if s.settled {
+		if s.done {
 			return s, Imported{}, false
 		}
 	}
 	result := f.load(ctx, im)
-	s.settled = result.Err == nil || errors.Is(result.Err, objectstore.ErrInvalid)
+	s.done = result.Err == nil || errors.Is(result.Err, objectstore.ErrInvalid)
 	if result.Err == nil {
 		return s, result, true
 	}
@@ -94,8 +94,8 @@ func (s sighting) next(ctx context.Context, im *importer, f found) (_ sighting, 
 	return s, result, report
 }
 
-// found is a regular file, or a path that could not be looked at.
-type found struct {
+// A foundFile is a regular file, or a path that could not be looked at.
+type foundFile struct {
 	path string
 	info fs.FileInfo
 	err  error
@@ -103,21 +103,21 @@ type found struct {
 
 // walk yields files in name order, which puts an application's summary ahead of
 // its jobs. It follows links to files, and to a folder only if that is the root.
-func walk(root string) iter.Seq[found] {
-	var descend func(path string, enter bool, yield func(found) bool) bool
-	descend = func(path string, enter bool, yield func(found) bool) bool {
+func walk(root string) iter.Seq[foundFile] {
+	var descend func(path string, enter bool, yield func(foundFile) bool) bool
+	descend = func(path string, enter bool, yield func(foundFile) bool) bool {
 		info, err := os.Stat(path)
 		switch {
 		case err != nil || info.Mode().IsRegular():
-			return yield(found{path, info, err})
+			return yield(foundFile{path, info, err})
 		case !info.IsDir():
-			return yield(found{path: path, err: invalid("not a regular file")})
+			return yield(foundFile{path: path, err: invalid("not a regular file")})
 		case !enter:
 			return true
 		}
 		entries, err := os.ReadDir(path)
 		if err != nil {
-			return yield(found{path: path, err: err})
+			return yield(foundFile{path: path, err: err})
 		}
 		for _, e := range entries {
 			if !strings.HasPrefix(e.Name(), ".") && !descend(filepath.Join(path, e.Name()), e.IsDir(), yield) {
@@ -126,10 +126,10 @@ func walk(root string) iter.Seq[found] {
 		}
 		return true
 	}
-	return func(yield func(found) bool) { descend(root, true, yield) }
+	return func(yield func(foundFile) bool) { descend(root, true, yield) }
 }
 
-func (f found) load(ctx context.Context, im *importer) Imported {
+func (f foundFile) load(ctx context.Context, im *importer) Imported {
 	result := Imported{Path: f.path}
 	err := f.err
 	if err == nil {
