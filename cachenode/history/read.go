@@ -104,26 +104,19 @@ func readEntries(dec *json.Decoder, in *boundedReader, each visit) error {
 
 // decodeText undoes gzip, a byte order mark and UTF-16.
 func decodeText(r io.Reader) (io.Reader, error) {
-	br := bufio.NewReaderSize(r, 64<<10)
-	head, err := br.Peek(3)
-	if bytes.HasPrefix(head, []byte{0x1f, 0x8b}) {
-		var unpacked *gzip.Reader
-		if unpacked, err = gzip.NewReader(br); err != nil {
+	buffered := bufio.NewReaderSize(r, 64<<10)
+	head, err := buffered.Peek(2)
+	if err != nil && !errors.Is(err, io.EOF) {
+		return nil, err
+	}
+	r = buffered
+	if bytes.Equal(head, []byte{0x1f, 0x8b}) {
+		if r, err = gzip.NewReader(buffered); err != nil {
 			return nil, err
 		}
-		br = bufio.NewReaderSize(unpacked, 64<<10)
-		head, err = br.Peek(3)
 	}
-	switch {
-	case err != nil && !errors.Is(err, io.EOF):
-		return nil, err
-	case bytes.HasPrefix(head, []byte{0xff, 0xfe}), bytes.HasPrefix(head, []byte{0xfe, 0xff}):
-		return transform.NewReader(br, unicode.UTF16(unicode.BigEndian, unicode.ExpectBOM).NewDecoder()), nil
-	case bytes.HasPrefix(head, []byte{0xef, 0xbb, 0xbf}):
-		_, _ = br.Discard(3)
-	}
-	// The JSON decoder would replace bad bytes without a word.
-	return transform.NewReader(br, encoding.UTF8Validator), nil
+	// Validate the result, because the JSON decoder would silently replace bad bytes.
+	return transform.NewReader(r, transform.Chain(unicode.BOMOverride(transform.Nop), encoding.UTF8Validator)), nil
 }
 
 // explain turns a decoder's error into one that says what is wrong with the file.
