@@ -56,13 +56,19 @@ type Config struct {
 	CertFile, KeyFile string // turn TLS on, for clients and between nodes
 	ClientCAFile      string // clients must show a certificate from this authority
 
+	// WebSocketListen is a HOST:PORT for browsers, with the logins and the TLS of
+	// Listen. WebSocketOrigins goes with it, and names the sites whose pages may
+	// connect, such as "https://app.example.com", or "*" for any.
+	WebSocketListen  string
+	WebSocketOrigins []string
+
 	ClusterName   string   // "blobbus" if empty
 	ClusterListen string   // HOST:PORT for the other nodes; empty for no cluster
 	Routes        []string // the ClusterListen of the other nodes, and maybe this one's
 	ClusterToken  string   // a secret that all nodes share
 	ClusterCAFile string   // nodes must show a certificate from this authority
 
-	// AllowNoAuth lets Listen and ClusterListen go beyond loopback without
+	// AllowNoAuth lets the addresses above go beyond loopback without
 	// authentication, which otherwise fails with [ErrExposed].
 	AllowNoAuth bool
 
@@ -104,6 +110,9 @@ func (cfg Config) options(ownKey string) (opts *server.Options, err error) {
 		return nil, err
 	}
 	if err := cfg.secure(opts, ownKey); err != nil {
+		return nil, err
+	}
+	if err := cfg.addWebSocket(opts); err != nil {
 		return nil, err
 	}
 	return opts, cfg.checkExposure(opts)

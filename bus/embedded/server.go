@@ -37,6 +37,8 @@ type Server struct {
 	tempDir string
 	floor   []byte // never touched, so never resident
 
+	webSocketURL string
+
 	guard     *diskGuard // nil without a reserve
 	stopGuard context.CancelFunc
 	guarding  sync.WaitGroup
@@ -86,11 +88,17 @@ func (s *Server) start(cfg Config) (err error) {
 	}
 	ns := s.ns.Load()
 	s.url, s.tls = ns.ClientURL(), opts.TLSConfig != nil
+	if opts.Websocket.Port != 0 {
+		s.webSocketURL = ns.WebsocketURL()
+	}
 	if s.guard != nil {
 		// A restart keeps what this start chose, and otherwise needs options of
 		// its own, because nats-server changes those that it is given.
 		cfg.Dir, cfg.Name = opts.StoreDir, opts.ServerName
 		cfg.Listen = net.JoinHostPort(opts.Host, strconv.Itoa(ns.Addr().(*net.TCPAddr).Port))
+		if cfg.WebSocketListen != "" {
+			cfg.WebSocketListen = net.JoinHostPort(opts.Websocket.Host, strconv.Itoa(opts.Websocket.Port))
+		}
 		restart := func() error {
 			opts, err := cfg.options(ownKey)
 			if err != nil {

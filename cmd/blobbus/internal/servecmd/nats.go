@@ -44,6 +44,8 @@ func (n *natsFlags) addFlags(all *pflag.FlagSet) {
 	flags.StringVar(&c.CertFile, "listen-cert", "", "certificate `file` for TLS, to clients and between nodes")
 	flags.StringVar(&c.KeyFile, "listen-key", "", "the key `file` of --listen-cert")
 	flags.StringVar(&c.ClientCAFile, "listen-ca", "", "require client certificates from the authority in this `file`")
+	flags.StringVar(&c.WebSocketListen, "websocket-listen", "", "`HOST:PORT` for browsers, with the logins and the TLS of --listen")
+	flags.StringSliceVar(&c.WebSocketOrigins, "websocket-origin", nil, "admit web pages from this `origin`, or * for any; may be repeated")
 	flags.StringVar(&c.ClusterListen, "cluster-listen", "", "`HOST:PORT` for the other nodes of a cluster")
 	flags.StringSliceVar(&c.Routes, "routes", nil, "each node's --cluster-listen, as `HOST:PORT,...`")
 	flags.StringVar(&c.Name, "node-name", "", "this node's `name`; by default the host's name and the cluster port")
@@ -107,7 +109,14 @@ func (n *natsFlags) resolve(a *cli.App, all *pflag.FlagSet) (err error) {
 // wrong call and name their flag.
 func (n *natsFlags) check() error {
 	c := n.config
+	if c.WebSocketListen != "" {
+		if err := settings.CheckAddress("websocket-listen", c.WebSocketListen); err != nil {
+			return err
+		}
+	}
 	switch {
+	case (c.WebSocketListen == "") != (len(c.WebSocketOrigins) == 0):
+		return usage.Errorf("--websocket-listen and --websocket-origin go together: an origin is a site whose pages may connect, such as http://localhost:5173")
 	case (c.ClusterListen == "") != (len(c.Routes) == 0):
 		return usage.Errorf("--cluster-listen and --routes go together")
 	case (c.CertFile == "") != (c.KeyFile == ""):

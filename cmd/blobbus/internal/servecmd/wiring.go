@@ -93,6 +93,9 @@ func wireBlobServer(ctx context.Context, lc fx.Lifecycle, a *cli.App, config ser
 			if !nats.flags.external {
 				details = append(details, "data", nats.flags.config.Dir)
 			}
+			if nats.flags.config.WebSocketListen != "" {
+				details = append(details, "websocket", nats.server.WebSocketURL())
+			}
 			a.Logger.Info("ready", details...)
 		},
 		func() {
