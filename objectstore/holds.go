@@ -98,10 +98,19 @@ func (c *Client) FinishJob(ctx context.Context, job string) error {
 // A DeleteOption changes a Delete.
 type DeleteOption func(*deleteOptions)
 
-type deleteOptions struct{ force bool }
+type deleteOptions struct {
+	force  bool
+	revoke []string
+}
 
 // Force revokes everyone's holds.
 func Force() DeleteOption { return func(o *deleteOptions) { o.force = true } }
+
+// Revoke revokes the holds of these names only. A hold that is not among them, such
+// as one made since the caller looked, still makes Delete fail with ErrHeld.
+func Revoke(holds ...string) DeleteOption {
+	return func(o *deleteOptions) { o.revoke = append(o.revoke, holds...) }
+}
 
 // Delete removes a blob now, with no retention. If anyone but its job holds it,
 // it changes nothing and fails with an ErrHeld that names them.
@@ -117,7 +126,7 @@ func (c *Client) Delete(ctx context.Context, key Key, opts ...DeleteOption) erro
 	if err != nil {
 		return err
 	}
-	return c.tell(ctx, wire.OpDelete, wire.Delete{Key: key, Force: o.force, Revision: revision})
+	return c.tell(ctx, wire.OpDelete, wire.Delete{Key: key, Force: o.force, Revoke: o.revoke, Revision: revision})
 }
 
 // revision returns the ledger's. A call that carries it spares what is put

@@ -24,6 +24,16 @@ func InJob(job string) ListOption { return func(o *listOptions) { o.Job = cmp.Or
 // OfKind lists the blobs of one kind.
 func OfKind(kind Kind) ListOption { return func(o *listOptions) { o.Kind = kind } }
 
+// LabelLike lists the blobs whose label matches a pattern. Case is ignored. A
+// pattern with * or ? must match the whole label, and any other pattern a part of it.
+func LabelLike(pattern string) ListOption { return func(o *listOptions) { o.Label = pattern } }
+
+// NameLike lists the artifacts that are held by a [Name] which matches a pattern.
+func NameLike(pattern string) ListOption { return func(o *listOptions) { o.Name = pattern } }
+
+// Matching lists the blobs whose label, name or key matches a pattern.
+func Matching(pattern string) ListOption { return func(o *listOptions) { o.Text = pattern } }
+
 // After lists the blobs that follow a key, for a caller with pages of its own.
 func After(key Key) ListOption { return func(o *listOptions) { o.After = key } }
 
@@ -36,6 +46,11 @@ func (c *Client) List(ctx context.Context, opts ...ListOption) iter.Seq2[Info, e
 		for _, opt := range opts {
 			opt(&o)
 		}
+		matches, err := o.Compile()
+		if err != nil {
+			yield(Info{}, err)
+			return
+		}
 		for {
 			page, err := call[wire.Page](ctx, c, wire.OpList, o.List)
 			if err != nil {
@@ -43,7 +58,7 @@ func (c *Client) List(ctx context.Context, opts ...ListOption) iter.Seq2[Info, e
 				return
 			}
 			for _, info := range page.Blobs {
-				if !yield(info, nil) {
+				if matches(info) && !yield(info, nil) {
 					return
 				}
 			}

@@ -26,6 +26,7 @@ type ReadOption interface{ applyRead(*readOptions) }
 type TransferOption interface {
 	PutOption
 	ReadOption
+	SaveOption
 }
 
 type holdOptions struct {
@@ -40,6 +41,7 @@ type putOptions struct {
 	async    bool
 	compress *bool
 	progress func(done, total int64)
+	naming   nameOptions
 }
 
 type readOptions struct {

@@ -52,6 +52,10 @@ type put struct {
 }
 
 func (c *Client) put(ctx context.Context, job string, src *source, opts []PutOption) (Info, error) {
+	return c.putNamed(ctx, opts, func(opts []PutOption) (Info, error) { return c.putBlob(ctx, job, src, opts) })
+}
+
+func (c *Client) putBlob(ctx context.Context, job string, src *source, opts []PutOption) (Info, error) {
 	p := &put{Client: c, src: src, started: time.Now()}
 	if err := p.configure(cmp.Or(job, DefaultJob), opts); err != nil {
 		return Info{}, err

@@ -18,7 +18,7 @@ import (
 // trustedSize is the most that Get allocates on a reference's word alone.
 const trustedSize = 64 << 20
 
-// A Locator is a Key or a Ref. Anything else is ErrInvalid.
+// A Locator is a Key, a Ref or a Name. Anything else is ErrInvalid.
 type Locator interface{ String() string }
 
 // A Reader reads one blob, or a range of it, and is not safe for concurrent
@@ -70,7 +70,10 @@ func (c *Client) Open(ctx context.Context, blob Locator, opts ...ReadOption) (*R
 			r.locations = []wire.Location{loc}
 		}
 	default:
-		return nil, wire.Invalid("a %T names no blob: pass a Key or a Ref", blob)
+		var err error
+		if r.key, err = c.Names().Resolve(ctx, blob); err != nil {
+			return nil, err
+		}
 	}
 	err := wire.CheckKey(r.key)
 	if err == nil && r.locations == nil {

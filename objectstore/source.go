@@ -36,7 +36,7 @@ func sourceOf(r io.Reader) (*source, error) {
 		case err != nil:
 			return nil, chunk.SourceError{Err: err}
 		case info.IsDir():
-			return nil, wire.Invalid("%q is a folder: pack it into one file first", info.Name())
+			return nil, wire.Invalid("%q is a folder: store it with Folders().Put", info.Name())
 		case !info.Mode().IsRegular() || info.Size() == 0:
 			return s, nil // A pipe, a device or a file such as those in /proc: its size means nothing.
 		default:

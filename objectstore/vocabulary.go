@@ -54,6 +54,9 @@ const (
 //	Verified     bool      // a BlobServer has seen the bytes match the digest
 //	AwaitingCopy bool      // its HA copy is due and not yet made
 //	Lost         bool      // it has no good copy
+//	Folder       *FolderInfo // set if it is the tree of a folder
+//
+// Its methods are Names (those that hold it) and InFolder.
 type Info = wire.Info
 
 // A Hold keeps a blob from being deleted:
@@ -91,12 +94,12 @@ const (
 // The errors that callers branch on, with [errors.Is]. A missing NATS
 // permission is [bus.ErrDenied], and a newer format [bus.ErrVersion].
 var (
-	ErrNotFound    error = wire.ErrNotFound    // no such blob, hold or lease
+	ErrNotFound    error = wire.ErrNotFound    // no such blob, hold, lease or name
 	ErrHeld        error = wire.ErrHeld        // others hold the blob that was to be deleted
 	ErrFull        error = wire.ErrFull        // a quota or a bucket is full of held blobs
 	ErrLost        error = wire.ErrLost        // every copy is missing or damaged
 	ErrCorrupt     error = wire.ErrCorrupt     // bytes do not match their checksum or digest
-	ErrConflict    error = wire.ErrConflict    // a manifest has changed since it was read
+	ErrConflict    error = wire.ErrConflict    // a manifest or a name has changed since it was read
 	ErrNoServer    error = wire.ErrNoServer    // no BlobServer runs in the namespace
 	ErrUnavailable error = wire.ErrUnavailable // a transient failure outlasted the retries
 	ErrExpired     error = wire.ErrExpired     // the upload stalled and was swept

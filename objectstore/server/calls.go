@@ -43,6 +43,11 @@ func (s *Server) listen() error {
 		route(s, wire.OpLease, jobs.lease),
 		route(s, wire.OpManifest, jobs.manifest),
 		route(s, wire.OpSwap, jobs.swap),
+		route(s, wire.OpName, s.names.Get),
+		route(s, wire.OpNames, s.names.List),
+		route(s, wire.OpMove, s.names.Move),
+		route(s, wire.OpHoldFiles, s.folders.HoldFiles),
+		route(s, wire.OpFolder, s.folders.Tie),
 		route(s, wire.OpStatus, statusCalls{&s.parts}.status),
 		route(s, wire.OpScrub, s.repairer.Scrub),
 	} {

@@ -6,6 +6,7 @@ import (
 
 	"github.com/blobbus/blobbus/bus"
 	"github.com/blobbus/blobbus/objectstore/internal/ledger"
+	"github.com/blobbus/blobbus/objectstore/internal/naming"
 	"github.com/blobbus/blobbus/objectstore/internal/repair"
 	"github.com/blobbus/blobbus/objectstore/internal/wire"
 	"github.com/blobbus/blobbus/objectstore/internal/work"
@@ -34,7 +35,7 @@ func (c lookupCalls) stat(ctx context.Context, req wire.Target) (wire.Info, erro
 	if err != nil {
 		return wire.Info{}, err
 	}
-	return r.Info(c.cat.Ledger.Policy), nil
+	return naming.Describe(c.cat, r.Info(c.cat.Ledger.Policy)), nil
 }
 
 // locate answers from the mirror when it can. If that is behind, the reader
@@ -74,7 +75,8 @@ func (c lookupCalls) locate(ctx context.Context, req wire.Locate) (wire.Located,
 
 // list reads records alone, so its cost has nothing to do with blobs' sizes.
 func (c lookupCalls) list(ctx context.Context, req wire.List) (page wire.Page, err error) {
-	if req.Kind != "" {
+	matches, err := req.Compile()
+	if err == nil && req.Kind != "" {
 		err = req.Kind.Check()
 	}
 	if err == nil && req.Job != "" {
@@ -89,8 +91,8 @@ func (c lookupCalls) list(ctx context.Context, req wire.List) (page wire.Page, e
 	room := int(min(c.cat.Buckets.Layout.MaxPayload, 1<<20) / 2)
 	entries := c.cat.Ledger.View.After(req.Job, req.After, pageBlobs)
 	for _, e := range entries {
-		if req.Kind == "" || e.Key.Kind() == req.Kind {
-			info := e.Info(c.cat.Ledger.Policy)
+		if info := e.Info(c.cat.Ledger.Policy); (req.Kind == "" || e.Key.Kind() == req.Kind) && matches(info) {
+			info = naming.Describe(c.cat, info)
 			data, err := bus.Marshal(info)
 			if room -= len(data); err != nil || room < 0 && len(page.Blobs) > 0 {
 				return page, err

@@ -35,6 +35,7 @@ type grant struct {
 
 func (g *grant) add(role bus.Role) {
 	everyCall, everyEvent := g.api.Bus.Subject("call", ">"), g.api.Bus.Subject("event", ">")
+	everyName := g.api.Bus.Subject("names", "*")
 	switch role {
 	case bus.SenderRole:
 		g.calls(wire.OpLayout, wire.OpBegin, wire.OpCommit, wire.OpAbort, wire.OpUnsend, wire.OpMakeRoom,
@@ -44,7 +45,7 @@ func (g *grant) add(role bus.Role) {
 			g.requests(chunk.StreamName(bucket), "STREAM.MSG.GET") // To resume an upload.
 		}
 	case bus.ReceiverRole:
-		g.calls(wire.OpLocate, wire.OpReport, wire.OpStat, wire.OpHold, wire.OpRenew, wire.OpRelease, wire.OpAck)
+		g.calls(wire.OpName, wire.OpLocate, wire.OpReport, wire.OpStat, wire.OpHold, wire.OpRenew, wire.OpRelease, wire.OpAck)
 		g.publish(g.api.Subject("INFO")) // To see that it is in the buckets' domain.
 		for _, bucket := range g.all {
 			g.requests(chunk.StreamName(bucket), "DIRECT.GET", "STREAM.MSG.GET")
@@ -52,7 +53,7 @@ func (g *grant) add(role bus.Role) {
 	case bus.CacheRole:
 		g.add(bus.ReceiverRole)
 		g.calls(wire.OpLease, wire.OpList)
-		g.subscribe(everyEvent)
+		g.subscribe(everyEvent, everyName)
 	case bus.AgentRole:
 		g.add(bus.SenderRole)
 		g.calls(wire.OpStatus, wire.OpList, wire.OpStat)
@@ -60,7 +61,7 @@ func (g *grant) add(role bus.Role) {
 		g.add(bus.SenderRole)
 		g.add(bus.ReceiverRole)
 		g.publish(everyCall)
-		g.subscribe(everyEvent)
+		g.subscribe(everyEvent, everyName)
 	case bus.ServerRole:
 		manage := []string{"DIRECT.GET", "STREAM.CREATE", "STREAM.UPDATE", "STREAM.PURGE", "STREAM.MSG.DELETE", "STREAM.LEADER.STEPDOWN"}
 		for _, bucket := range g.all {
@@ -75,7 +76,7 @@ func (g *grant) add(role bus.Role) {
 		if g.api.Domain != "" {
 			stored = g.api.Subject(stored)
 		}
-		g.publish(stored, feed, everyCall, everyEvent)
+		g.publish(stored, feed, everyCall, everyEvent, everyName)
 		g.subscribe(feed, everyCall)
 	}
 }

@@ -18,6 +18,7 @@ import (
 	"github.com/blobbus/blobbus/objectstore/internal/housekeeping"
 	"github.com/blobbus/blobbus/objectstore/internal/jsapi"
 	"github.com/blobbus/blobbus/objectstore/internal/ledger"
+	"github.com/blobbus/blobbus/objectstore/internal/naming"
 	"github.com/blobbus/blobbus/objectstore/internal/provision"
 	"github.com/blobbus/blobbus/objectstore/internal/quota"
 	"github.com/blobbus/blobbus/objectstore/internal/repair"
@@ -46,6 +47,8 @@ type parts struct {
 	quota     *quota.Quota
 	repairer  *repair.Repairer
 	committer *commit.Committer
+	names     naming.Names
+	folders   *naming.Folders
 	streams   *streamhold.Watcher
 }
 
@@ -84,6 +87,7 @@ func Start(ctx context.Context, nc *nats.Conn, cfg Config) (*Server, error) {
 		BlobSize: cfg.MaxBlobSize, AwaitingCopy: cfg.MaxAwaitingCopy, Local: cfg.LocalQuota, HA: cfg.HAQuota, Job: cfg.JobQuota,
 	})
 	s.repairer = repair.New(cat, s.quota)
+	s.names, s.folders = naming.Names{Catalog: cat}, naming.NewFolders(cat, s.repairer)
 	s.committer = commit.New(cat, s.quota, s.repairer)
 	s.streams = streamhold.New(cat)
 	s.housekeeper = housekeeping.New(housekeeping.Config{
@@ -134,6 +138,7 @@ func (s *Server) Close() error {
 		}
 		draining.Wait()
 		s.housekeeper.Close(ctx)
+		s.folders.Close()
 		s.repairer.Close()
 		s.cat.Close(ctx)
 	})

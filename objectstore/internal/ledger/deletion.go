@@ -2,6 +2,7 @@ package ledger
 
 import (
 	"fmt"
+	"slices"
 	"strconv"
 	"strings"
 	"time"
@@ -33,13 +34,13 @@ func MarkDeleted(r *Record) *Record {
 }
 
 // Remove is a user's deletion, asked for at a revision of the ledger. It fails
-// if anyone but the job holds the blob, unless forced.
-func Remove(force bool, revision uint64) Change {
+// if anyone but the job or those revoked holds the blob, unless forced.
+func Remove(force bool, revision uint64, revoked ...string) Change {
 	return func(r *Record) (*Record, error) {
 		if !r.Live() {
 			return r, nil
 		}
-		if others := holdersBesidesJob(r); others != "" && !force {
+		if others := holdersBesides(r, revoked); others != "" && !force {
 			return nil, bus.Errorf(wire.ErrHeld, "blob %s is held by %s: release those holds, or force the deletion", r.Key, others)
 		}
 		if r.PutAt >= revision {
@@ -49,10 +50,10 @@ func Remove(force bool, revision uint64) Change {
 	}
 }
 
-func holdersBesidesJob(r *Record) string {
+func holdersBesides(r *Record, revoked []string) string {
 	var names []string
 	for _, h := range r.Holds {
-		if h.Name != wire.JobHold {
+		if h.Name != wire.JobHold && !slices.Contains(revoked, h.Name) {
 			names = append(names, strconv.Quote(h.Name))
 		}
 	}

@@ -204,9 +204,10 @@ type Located struct {
 
 // List asks for the blobs after a key, in key order.
 type List struct {
-	Job   string `msgpack:"job,omitempty"`
-	Kind  Kind   `msgpack:"kind,omitempty"`
-	After Key    `msgpack:"after,omitempty"`
+	Job    string `msgpack:"job,omitempty"`
+	Kind   Kind   `msgpack:"kind,omitempty"`
+	After  Key    `msgpack:"after,omitempty"`
+	Filter `msgpack:",inline"`
 }
 
 // A Page answers List. Unless Next is zero, more blobs may come after it.
@@ -252,6 +253,9 @@ type Delete struct {
 	Key      Key    `msgpack:"key"`
 	Force    bool   `msgpack:"force,omitempty"`
 	Revision uint64 `msgpack:"revision"`
+	// Revoke names holds that do not stand in the way. The first release ignores
+	// it, and so refuses.
+	Revoke []string `msgpack:"revoke,omitempty"`
 }
 
 // Finish ends a job. As with Delete, what came after Revision is spared.

@@ -25,6 +25,8 @@ type Info struct {
 	Verified     bool      `msgpack:"verified,omitempty" json:"verified"`
 	AwaitingCopy bool      `msgpack:"awaiting_copy,omitempty" json:"awaiting_copy"`
 	Lost         bool      `msgpack:"lost,omitempty" json:"lost"`
+
+	Folder *FolderInfo `msgpack:"folder,omitempty" json:"folder,omitempty"`
 }
 
 // A Hold keeps a blob from being deleted.

@@ -1,0 +1,5 @@
+//go:build !linux
+
+package stage
+
+func exchange(a, b string) error { return exchangeInSteps(a, b) }

@@ -1,0 +1,149 @@
+package objectstore_test
+
+import (
+	"context"
+	"iter"
+	"strings"
+	"sync/atomic"
+	"testing"
+	"time"
+
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+	"golang.org/x/sync/errgroup"
+
+	"github.com/blobbus/blobbus/objectstore"
+	"github.com/blobbus/blobbus/objectstore/server"
+)
+
+const latest objectstore.Name = "model:latest"
+
+func TestNameHoldsItsArtifactAndLetsGoWhenItMoves(t *testing.T) {
+	t.Parallel()
+	in := start(t, server.Config{Retention: time.Millisecond})
+	ctx, names := t.Context(), in.Blobs.Names()
+	first := put(t, in, random(1, 10), objectstore.WithName(latest))
+	require.NoError(t, in.Blobs.FinishJob(ctx, "job"))
+	require.ErrorIs(t, in.Blobs.Delete(ctx, first.Key), objectstore.ErrHeld)
+	requireBlob(t, in.Blobs, latest, random(1, 10))
+
+	put(t, in, random(2, 10), objectstore.WithName(latest))
+	put(t, in, random(2, 10), objectstore.WithName(latest))
+	waitGone(t, in, first.Key)
+	requireBlob(t, in.Blobs, latest, random(2, 10))
+	now, err := names.Get(ctx, latest)
+	require.NoError(t, err)
+	require.Equal(t, 2, now.Version, "equal bytes make no new version")
+	require.Equal(t, "deleted", now.History[0].State)
+	_, err = names.Rollback(ctx, latest, 0)
+	require.ErrorIs(t, err, objectstore.ErrNotFound)
+
+	require.NoError(t, names.Remove(ctx, latest))
+	_, err = in.Blobs.Get(ctx, latest)
+	require.ErrorIs(t, err, objectstore.ErrNotFound)
+	in.WaitEmpty()
+}
+
+func TestKeptVersionOutlastsTheRetention(t *testing.T) {
+	t.Parallel()
+	in := start(t, server.Config{Retention: time.Millisecond})
+	first := put(t, in, random(1, 10), objectstore.WithName(latest), objectstore.Keep(1))
+	put(t, in, random(2, 10), objectstore.WithName(latest))
+	put(t, in, random(3, 10), objectstore.WithName(latest))
+	waitGone(t, in, first.Key)
+	now, err := in.Blobs.Names().Rollback(t.Context(), latest, 2)
+	require.NoError(t, err)
+	require.Equal(t, 4, now.Version)
+	requireBlob(t, in.Blobs, latest, random(2, 10))
+	require.NoError(t, in.Blobs.Names().Remove(t.Context(), latest))
+	in.WaitEmpty()
+}
+
+func TestOneOfManyConditionalMovesWins(t *testing.T) {
+	t.Parallel()
+	in := start(t, server.Config{Retention: time.Millisecond})
+	var group errgroup.Group
+	var winners atomic.Int32
+	for i := range 8 {
+		group.Go(func() error {
+			_, err := in.Blobs.PutBytes(t.Context(), "job", random(i, 10), objectstore.WithName(latest), objectstore.IfVersion(0))
+			if err == nil {
+				winners.Add(1)
+			} else {
+				assert.ErrorIs(t, err, objectstore.ErrConflict)
+			}
+			_, err = in.Blobs.PutBytes(t.Context(), "job", random(i, 20), objectstore.WithName("other"))
+			return err
+		})
+	}
+	require.NoError(t, group.Wait())
+	require.EqualValues(t, 1, winners.Load())
+	require.ErrorIs(t, in.Blobs.Names().Remove(t.Context(), "other", objectstore.IfVersion(7)), objectstore.ErrConflict)
+	require.NoError(t, in.Blobs.Names().Remove(t.Context(), "other", objectstore.IfVersion(8)))
+	require.NoError(t, in.Blobs.Names().Remove(t.Context(), latest))
+	in.WaitEmpty()
+}
+
+func TestFollowYieldsEachChangeAndOutlastsARestart(t *testing.T) {
+	t.Parallel()
+	in := start(t, server.Config{})
+	ctx, cancel := context.WithTimeout(t.Context(), patience)
+	defer cancel()
+	next, stop := iter.Pull2(in.Blobs.Names().Follow(ctx, latest))
+	defer stop()
+	await := func(want objectstore.Key) {
+		t.Helper()
+		for {
+			info, err, ok := next()
+			require.True(t, ok)
+			if err == nil && info.Key == want {
+				return
+			}
+		}
+	}
+	await(objectstore.Key{})
+	await(put(t, in, random(1, 10), objectstore.WithName(latest)).Key)
+	in.StopNATS()
+	in.StartNATS()
+	await(put(t, in, random(2, 10), objectstore.WithName(latest)).Key)
+	require.NoError(t, in.Blobs.Names().Remove(ctx, latest))
+	await(objectstore.Key{})
+}
+
+func TestListFiltersByLabelAndName(t *testing.T) {
+	t.Parallel()
+	in := start(t, server.Config{})
+	put(t, in, random(1, 10), objectstore.WithLabel("Report (1).PDF"))
+	put(t, in, random(2, 10), objectstore.WithLabel("weights.bin"), objectstore.WithName(latest))
+	labels := func(opt objectstore.ListOption) (found []string) {
+		for info, err := range in.Blobs.List(t.Context(), opt) {
+			require.NoError(t, err)
+			found = append(found, info.Label)
+		}
+		return found
+	}
+	require.Equal(t, []string{"Report (1).PDF"}, labels(objectstore.LabelLike("t (1")))
+	require.Equal(t, []string{"Report (1).PDF"}, labels(objectstore.LabelLike("*.pdf")))
+	require.Empty(t, labels(objectstore.LabelLike("*.pd")))
+	require.Equal(t, []string{"weights.bin"}, labels(objectstore.NameLike("model:*")))
+	require.Equal(t, []string{"weights.bin"}, labels(objectstore.Matching("LATEST")))
+	require.Len(t, labels(objectstore.Matching("job/artifact-")), 2)
+}
+
+func TestRevokeSparesAHolderThatCameLater(t *testing.T) {
+	t.Parallel()
+	in := start(t, server.Config{})
+	key := put(t, in, random(1, 10), objectstore.WithHold("early")).Key
+	_, err := in.Blobs.Hold(t.Context(), key, "late")
+	require.NoError(t, err)
+	require.ErrorIs(t, in.Blobs.Delete(t.Context(), key, objectstore.Revoke("early")), objectstore.ErrHeld)
+	require.NoError(t, in.Blobs.Delete(t.Context(), key, objectstore.Revoke("early", "late")))
+}
+
+func TestParseLocatorRefusesWhatIsNeitherKeyNorName(t *testing.T) {
+	t.Parallel()
+	for _, text := range []string{"", "a b", "../x", "*", "job/artifact-12", "artifact-" + strings.Repeat("0", 64), strings.Repeat("n", 201)} {
+		_, err := objectstore.ParseLocator(text)
+		require.ErrorIs(t, err, objectstore.ErrInvalid, text)
+	}
+}
