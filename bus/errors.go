@@ -10,15 +10,17 @@ import (
 type Error struct {
 	Code    string `msgpack:"code"`
 	Message string `msgpack:"message"`
+	// Value is a number for the caller to act on, if the code defines one.
+	Value uint64 `msgpack:"value,omitempty"`
 }
 
 // The kinds of failure that any call may have.
 var (
-	ErrNoResponders = &Error{"no_responders", "nobody listens on the subject"}
-	ErrTimeout      = &Error{"timeout", "no answer in time"}
-	ErrDenied       = &Error{"denied", "a NATS permission is missing"}
-	ErrInvalid      = &Error{"invalid", "invalid input"}
-	ErrVersion      = &Error{"version", "written by a newer Blobbus"}
+	ErrNoResponders = &Error{Code: "no_responders", Message: "nobody listens on the subject"}
+	ErrTimeout      = &Error{Code: "timeout", Message: "no answer in time"}
+	ErrDenied       = &Error{Code: "denied", Message: "a NATS permission is missing"}
+	ErrInvalid      = &Error{Code: "invalid", Message: "invalid input"}
+	ErrVersion      = &Error{Code: "version", Message: "written by a newer Blobbus"}
 )
 
 func (e *Error) Error() string { return e.Message }
@@ -45,9 +47,9 @@ func (e *kinded) Unwrap() []error { return []error{e.kind, e.cause} }
 
 // toWire keeps an error's whole message and its outermost kind.
 func toWire(err error) *Error {
-	code := "failed"
+	sent := &Error{Code: "failed", Message: err.Error()}
 	if kind, ok := errors.AsType[*Error](err); ok {
-		code = kind.Code
+		sent.Code, sent.Value = kind.Code, kind.Value
 	}
-	return &Error{Code: code, Message: err.Error()}
+	return sent
 }

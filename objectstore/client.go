@@ -9,6 +9,7 @@
 package objectstore
 
 import (
+	"cmp"
 	"context"
 	"log/slog"
 	"math/rand/v2"
@@ -99,16 +100,25 @@ func (c *Client) caller() wire.Caller {
 	return wire.Caller{ID: c.id, Seq: c.calls.Add(1), Seen: c.seen.Load()}
 }
 
-// catchUp reports whether a BlobServer took a call for a late repeat, and then
-// makes its caller fit to send again.
-func (c *Client) catchUp(caller *wire.Caller, err error) bool {
-	revision, behind := wire.IsBehind(err)
-	if behind {
+// inOrder makes a call that changes a hold, and numbers it in *caller. If a
+// BlobServer takes it for a late repeat, inOrder sends it again with the revision
+// that it was told: at once, and after a pause if that was not enough.
+func (c *Client) inOrder(ctx context.Context, caller *wire.Caller, send func() error) error {
+	*caller = c.caller()
+	var backoff jsapi.Backoff
+	for first := true; ; first = false {
+		err := send()
+		revision, behind := wire.IsBehind(err)
+		if !behind {
+			return err
+		}
 		if caller.Seen = revision; revision > c.seen.Load() {
 			c.seen.Store(revision)
 		}
+		if !first && !backoff.Again(ctx) {
+			return cmp.Or(ctx.Err(), bus.Errorf(wire.ErrUnavailable, "too many clients change the holds of one blob at once: try again"))
+		}
 	}
-	return behind
 }
 
 // checkDomain refuses to look for the buckets in the wrong JetStream domain,

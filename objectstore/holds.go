@@ -22,12 +22,13 @@ func (c *Client) Hold(ctx context.Context, key Key, name string, opts ...HoldOpt
 	if err := o.spec.Check(); err != nil {
 		return Info{}, err
 	}
-	req := wire.SetHold{Key: key, Hold: o.spec, Durable: o.durable, Caller: c.caller()}
-	for {
-		if placed, err := poll[wire.Placed](ctx, c, wire.OpHold, req); !c.catchUp(&req.Caller, err) {
-			return placed.Info, err
-		}
-	}
+	req := wire.SetHold{Key: key, Hold: o.spec, Durable: o.durable}
+	var placed wire.Placed
+	err := c.inOrder(ctx, &req.Caller, func() (err error) {
+		placed, err = poll[wire.Placed](ctx, c, wire.OpHold, req)
+		return err
+	})
+	return placed.Info, err
 }
 
 // Renew makes a hold last ttl from now. It fails with ErrNotFound if the hold
@@ -36,7 +37,7 @@ func (c *Client) Renew(ctx context.Context, key Key, name string, ttl time.Durat
 	if err := wire.CheckHold(name); err != nil {
 		return err
 	}
-	return c.changeHold(ctx, wire.OpRenew, wire.ChangeHold{Key: key, Hold: name, TTL: ttl, Caller: c.caller()})
+	return c.changeHold(ctx, wire.OpRenew, wire.ChangeHold{Key: key, Hold: name, TTL: ttl})
 }
 
 // Release drops a hold. One that has gone already, with or without its blob, is
@@ -45,15 +46,11 @@ func (c *Client) Release(ctx context.Context, key Key, name string) error {
 	if err := wire.CheckHold(name); err != nil {
 		return err
 	}
-	return c.changeHold(ctx, wire.OpRelease, wire.ChangeHold{Key: key, Hold: name, Caller: c.caller()})
+	return c.changeHold(ctx, wire.OpRelease, wire.ChangeHold{Key: key, Hold: name})
 }
 
 func (c *Client) changeHold(ctx context.Context, op string, req wire.ChangeHold) error {
-	for {
-		if err := c.tell(ctx, op, req); !c.catchUp(&req.Caller, err) {
-			return err
-		}
-	}
+	return c.inOrder(ctx, &req.Caller, func() error { return c.tell(ctx, op, req) })
 }
 
 // Ack says that a receiver is done with a blob. Each receiver counts once,

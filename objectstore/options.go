@@ -39,6 +39,7 @@ type putOptions struct {
 	kind     Kind
 	label    string
 	async    bool
+	turn     *Turn
 	compress *bool
 	progress func(done, total int64)
 	naming   nameOptions

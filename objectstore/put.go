@@ -5,6 +5,7 @@ import (
 	"context"
 	"errors"
 	"io"
+	"math/rand/v2"
 	"slices"
 	"time"
 
@@ -18,6 +19,9 @@ import (
 // sweep covers for an abort that does not get through.
 const abortLimit = 3 * time.Second
 
+// maxCrowded is how often a put starts again after other uploads took its room.
+const maxCrowded = 3
+
 // Put stores what r gives, up to its end, as a blob of a job ("" for
 // DefaultJob). By default that is an artifact, held until the job finishes, and
 // Put returns once its HA copy is made.
@@ -26,6 +30,9 @@ const abortLimit = 3 * time.Second
 // sent again, an upload whose bucket fails moves to another, and a change to r
 // meanwhile is ErrChanged. Put never holds more than a few MiB of r, and after
 // a failure removes what it sent.
+//
+// When many write at once, Put waits for its turn. If that would come too close
+// to ctx's deadline, it fails early with ErrOverloaded.
 func (c *Client) Put(ctx context.Context, job string, r io.Reader, opts ...PutOption) (Info, error) {
 	src, err := sourceOf(r)
 	if err != nil {
@@ -60,22 +67,37 @@ func (c *Client) putBlob(ctx context.Context, job string, src *source, opts []Pu
 	if err := p.configure(cmp.Or(job, DefaultJob), opts); err != nil {
 		return Info{}, err
 	}
-	similar, err := p.begin(ctx)
-	if err != nil {
+	if err := p.prepare(ctx); err != nil {
 		return Info{}, err
 	}
+	if p.turn == nil {
+		p.turn = c.NewTurn("")
+	}
+	defer p.turn.uploaded()
+	similar, err := p.begin(ctx, p.kind == Artifact && src.repeatable())
 	if similar {
 		if info, err := p.join(ctx); !errors.Is(err, ErrNotFound) || !src.rewind() {
 			return info, err
 		}
+		_, err = p.begin(ctx, false)
+	}
+	if err != nil {
+		return Info{}, err
 	}
 	var backoff jsapi.Backoff
-	for {
+	for crowded := 0; ; {
 		info, move, err := p.upload(ctx)
-		if !move || !backoff.Again(ctx) {
+		switch {
+		case move && backoff.Again(ctx):
+			c.log.Debug("an upload failed; trying another bucket", "error", err)
+		case !move && crowded < maxCrowded && p.crowdedOut(err):
+			crowded++
+			if err := p.queueAgain(ctx); err != nil {
+				return Info{}, err
+			}
+		default:
 			return info, err
 		}
-		c.log.Debug("an upload failed; trying another bucket", "error", err)
 	}
 }
 
@@ -96,37 +118,66 @@ func (p *put) configure(job string, opts []PutOption) error {
 	return p.commit.Check()
 }
 
-// begin learns where to upload and reads the first chunk. An artifact is
-// announced, and may turn out to look like one that the job has.
-func (p *put) begin(ctx context.Context) (similar bool, err error) {
-	if p.kind != Artifact {
-		p.layout, err = p.Client.layout(ctx)
-	} else if p.src.size < 0 {
-		_, err = p.announce(ctx)
-	} else if err = p.src.buffer(wire.HeadSize); err == nil {
-		similar, err = p.announce(ctx)
-	}
-	if err != nil {
-		return false, err
+// prepare learns where to upload and reads the first chunk.
+func (p *put) prepare(ctx context.Context) (err error) {
+	if p.layout, err = p.Client.layout(ctx); err != nil {
+		return err
 	}
 	if p.src.size > p.layout.MaxBlob {
-		return false, wire.TooLarge(p.layout.MaxBlob)
+		p.placer.forgetLayout() // The next put sees whether the limit was raised.
+		return wire.TooLarge(p.layout.MaxBlob)
 	}
 	p.chunkSize = chunk.Size(min(p.layout.MaxPayload, p.bus.Conn().MaxPayload()))
 	if p.src.seeker == nil || p.src.size < int64(p.chunkSize) {
 		// With whole chunks in hand, even a stream can leave a dead bucket.
 		err = p.src.buffer((wire.HeadSize + p.chunkSize - 1) / p.chunkSize * p.chunkSize)
+	} else if p.kind == Artifact {
+		err = p.src.buffer(wire.HeadSize)
 	}
 	if p.kind == Artifact {
 		p.commit.Head = wire.Head(p.src.data)
 	}
-	return similar, err
+	return err
 }
 
-func (p *put) announce(ctx context.Context) (similar bool, err error) {
-	begun, err := call[wire.Begun](ctx, p.Client, wire.OpBegin, wire.Begin{Job: p.commit.Job, Size: p.src.size, Head: wire.Head(p.src.data)})
-	p.layout = begun.Layout
-	return begun.HasSimilar && p.src.repeatable(), err
+// begin announces the blob, and waits for its turn if it has several chunks. If
+// the put may join an artifact and the job has a similar one, it waits for nothing.
+func (p *put) begin(ctx context.Context, mayJoin bool) (similar bool, err error) {
+	req, begun := wire.Begin{Job: p.commit.Job, Size: p.src.size, Head: p.commit.Head}, wire.Begun{}
+	switch {
+	case p.layout.Turns && (p.src.size < 0 || p.src.size > int64(p.chunkSize)):
+		req.Ticket = &wire.Ticket{Kind: p.kind, Space: p.space(), Copied: p.commit.WantsHACopy(), Joins: mayJoin}
+		begun, err = p.turn.await(ctx, req)
+	case mayJoin:
+		begun, err = call[wire.Begun](ctx, p.Client, wire.OpBegin, req)
+	}
+	return mayJoin && begun.HasSimilar, err
+}
+
+// space returns what the blob will take on disk, or zero if that is not known.
+func (p *put) space() int64 {
+	if p.src.size < 0 || p.codec() != "" || p.fitsMemory() {
+		return 0
+	}
+	return p.src.size
+}
+
+// crowdedOut reports whether every bucket was full although the BlobServer had
+// seen room for the blob. The writers that other BlobServers let in took it.
+func (p *put) crowdedOut(err error) bool {
+	return errors.Is(err, ErrFull) && p.turn.id != "" && p.space() > 0 && p.pickBucket() == "" && p.src.rewind()
+}
+
+// queueAgain takes a new turn after a random pause, so that the writers which
+// crowded each other out do not meet again.
+func (p *put) queueAgain(ctx context.Context) error {
+	p.turn.end(wire.TurnEnded)
+	if err := bus.Sleep(ctx, rand.N(min(time.Since(p.started), jsapi.Patience))); err != nil {
+		return err
+	}
+	p.full = nil
+	_, err := p.begin(ctx, false)
+	return err
 }
 
 // join commits by digest alone, with no transfer.
@@ -200,14 +251,19 @@ func (p *put) codec() wire.Codec {
 	return ""
 }
 
-// pickBucket prefers memory for a message that need not be durable and can be
-// sent again if memory turns out to be full.
+// fitsMemory reports whether the blob is a message that need not be durable, and
+// can be sent again if memory turns out to be full.
+func (p *put) fitsMemory() bool {
+	return p.kind == Message && !p.durable && p.src.repeatable() && p.src.size <= p.layout.MaxMemory
+}
+
+// pickBucket prefers memory, and returns "" once every bucket has been full.
 func (p *put) pickBucket() string {
 	withRoom := func(class wire.Class) []string {
 		return slices.DeleteFunc(slices.Clone(p.layout.Buckets[class]), func(name string) bool { return slices.Contains(p.full, name) })
 	}
 	var memory []string
-	if p.kind == Message && !p.durable && p.src.repeatable() && p.src.size <= p.layout.MaxMemory {
+	if p.fitsMemory() {
 		memory = withRoom(wire.Memory)
 	}
 	return p.placer.pick(memory, withRoom(wire.ClassOf(p.kind)))
@@ -236,16 +292,18 @@ func (p *put) blame(bucket string, err error, committing bool) bool {
 // restarts, for about as long as the upload took, and a bucket that does, if
 // the bytes cannot be sent elsewhere.
 func (p *put) sendCommit(ctx context.Context, commit wire.Commit) (Info, error) {
-	commit.Caller = p.caller()
 	noServer, noBucket := jsapi.Backoff{Limit: min(time.Since(p.started), jsapi.Patience)}, jsapi.Backoff{}
-	for {
-		placed, err := poll[wire.Placed](ctx, p.Client, wire.OpCommit, commit)
-		switch {
-		case p.catchUp(&commit.Caller, err):
-		case errors.Is(err, ErrNoServer) && noServer.Again(ctx):
-		case errors.Is(err, wire.ErrBucketDown) && !p.src.repeatable() && noBucket.Again(ctx):
-		default:
-			return placed.Info, err
+	var placed wire.Placed
+	err := p.inOrder(ctx, &commit.Caller, func() (err error) {
+		for {
+			placed, err = poll[wire.Placed](ctx, p.Client, wire.OpCommit, commit)
+			switch {
+			case errors.Is(err, ErrNoServer) && noServer.Again(ctx):
+			case errors.Is(err, wire.ErrBucketDown) && !p.src.repeatable() && noBucket.Again(ctx):
+			default:
+				return err
+			}
 		}
-	}
+	})
+	return placed.Info, err
 }

@@ -6,6 +6,7 @@ import (
 	"errors"
 	"io"
 	"log/slog"
+	"strconv"
 	"sync/atomic"
 	"testing"
 	"time"
@@ -274,8 +275,8 @@ func TestLateRepeatUndoesNothingOnceItsMarkIsForgotten(t *testing.T) {
 			put(t, in, data)
 		},
 		"other holds come and go": func() {
-			for i := range 20 {
-				name := string(rune('a' + i))
+			for i := range 200 { // More than a record has room for, at this max_payload.
+				name := strconv.Itoa(i)
 				_, err := in.Blobs.Hold(ctx, key, name)
 				require.NoError(t, errors.Join(err, in.Blobs.Release(ctx, key, name)))
 			}

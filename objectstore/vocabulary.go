@@ -102,6 +102,7 @@ var (
 	ErrConflict    error = wire.ErrConflict    // a manifest or a name has changed since it was read
 	ErrNoServer    error = wire.ErrNoServer    // no BlobServer runs in the namespace
 	ErrUnavailable error = wire.ErrUnavailable // a transient failure outlasted the retries
+	ErrOverloaded  error = wire.ErrOverloaded  // the put would not have finished in time; it matches ErrUnavailable too
 	ErrExpired     error = wire.ErrExpired     // the upload stalled and was swept
 	ErrChanged     error = wire.ErrChanged     // the source changed during the put
 	ErrInvalid     error = bus.ErrInvalid      // input that is malformed or over a limit

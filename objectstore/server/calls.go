@@ -6,6 +6,7 @@ import (
 	"time"
 
 	"github.com/blobbus/blobbus/bus"
+	"github.com/blobbus/blobbus/objectstore/internal/admission"
 	"github.com/blobbus/blobbus/objectstore/internal/repair"
 	"github.com/blobbus/blobbus/objectstore/internal/wire"
 )
@@ -21,7 +22,7 @@ const (
 func (s *Server) listen() error {
 	holds, jobs, lookups := holdCalls{&s.parts}, jobCalls{&s.parts}, lookupCalls{&s.parts}
 	for _, subscribe := range []func() error{
-		route(s, wire.OpLayout, lookups.layout),
+		route(s, wire.OpLayout, s.committer.Layout),
 		route(s, wire.OpBegin, s.committer.Begin),
 		route(s, wire.OpCommit, holds.commit),
 		route(s, wire.OpCopy, lookups.launchRepair(repair.MissingCopies)),
@@ -55,7 +56,15 @@ func (s *Server) listen() error {
 			return err
 		}
 	}
-	sub, err := bus.Handle(s.bus, s.bus.Subject("call", wire.OpPing), "", 1, func(context.Context, wire.None) (string, error) { return s.cat.ID, nil })
+	if err := listenToAll(s, s.bus.Subject("call", wire.OpBegin, wire.TurnsToken), s.committer.Hear); err != nil {
+		return err
+	}
+	return listenToAll(s, s.bus.Subject("call", wire.OpPing), func(context.Context, wire.None) (string, error) { return s.cat.ID, nil })
+}
+
+// listenToAll serves, in order, a subject that every BlobServer hears.
+func listenToAll[Req, Resp any](s *Server, subject string, serve func(context.Context, Req) (Resp, error)) error {
+	sub, err := bus.Handle(s.bus, subject, "", 1, serve)
 	if err == nil {
 		s.subs = append(s.subs, sub)
 	}
@@ -78,11 +87,15 @@ func route[Req, Resp any](s *Server, op string, serve func(context.Context, Req)
 		s.cat.Observe(op, bytes, start, err)
 		return resp, err
 	}
+	limit := callsAtOnce
+	if op == wire.OpBegin {
+		limit += admission.MaxWaiting // A writer waits for its turn inside this call.
+	}
 	return func() error {
 		// Its own subject has no queue group, or a frozen node that it has left
 		// would still be handed a share.
 		for subject, queue := range map[string]string{s.bus.Subject("call", op): queueGroup, s.bus.Subject("call", op, s.cat.ID): ""} {
-			sub, err := bus.Handle(s.bus, subject, queue, callsAtOnce, handler)
+			sub, err := bus.Handle(s.bus, subject, queue, limit, handler)
 			if err != nil {
 				return err
 			}

@@ -17,10 +17,6 @@ const pageBlobs = 1000
 // lookupCalls serves the calls of readers, which change no hold.
 type lookupCalls struct{ *parts }
 
-func (c lookupCalls) layout(context.Context, wire.None) (wire.Layout, error) {
-	return c.cat.Buckets.Layout, nil
-}
-
 func (c lookupCalls) revision(ctx context.Context, req wire.Target) (uint64, error) {
 	if !req.Key.IsZero() {
 		if _, err := c.cat.Get(ctx, req.Key); err != nil {

@@ -21,7 +21,8 @@ const (
 	MinBudget     = wire.MaxChunk
 	MaxBudget     = 48 << 20
 
-	writeWindow = 4 << 20
+	// WriteWindow is the most that one upload has in flight.
+	WriteWindow = 4 << 20
 
 	// The read window follows the link, because nats-server also drops a
 	// connection that takes ten seconds to accept what was asked for.

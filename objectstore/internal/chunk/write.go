@@ -132,7 +132,7 @@ func (w *writer) abandon(cause error) {
 }
 
 func (w *writer) run(ctx context.Context, toHash chan<- *outgoing) error {
-	window := max(2, min(256, writeWindow/w.ChunkSize))
+	window := max(2, min(256, WriteWindow/w.ChunkSize))
 	if w.inbox == nil {
 		window = 1
 	}

@@ -14,6 +14,7 @@ import (
 	"golang.org/x/sync/errgroup"
 
 	"github.com/blobbus/blobbus/bus"
+	"github.com/blobbus/blobbus/objectstore/internal/admission"
 	"github.com/blobbus/blobbus/objectstore/internal/catalog"
 	"github.com/blobbus/blobbus/objectstore/internal/ledger"
 	"github.com/blobbus/blobbus/objectstore/internal/quota"
@@ -30,30 +31,17 @@ type Committer struct {
 	cat      *catalog.Catalog
 	quota    *quota.Quota
 	repairer *repair.Repairer
+	turns    *admission.Queue
 	bytesPut atomic.Int64
 }
 
 // New returns a Committer.
 func New(cat *catalog.Catalog, q *quota.Quota, repairer *repair.Repairer) *Committer {
-	return &Committer{cat: cat, quota: q, repairer: repairer}
+	return &Committer{cat: cat, quota: q, repairer: repairer, turns: admission.New(q.Room)}
 }
 
 // BytesPut returns the size of all the blobs that this Committer has recorded.
 func (c *Committer) BytesPut() int64 { return c.bytesPut.Load() }
-
-// Begin refuses an artifact that cannot fit before it is sent, and says whether
-// it may be stored already.
-func (c *Committer) Begin(ctx context.Context, req wire.Begin) (wire.Begun, error) {
-	begun := wire.Begun{Layout: c.cat.Buckets.Layout}
-	if err := wire.CheckJob(req.Job); err != nil || req.Size < 0 {
-		return begun, err
-	}
-	begun.HasSimilar = c.cat.Ledger.View.HasSimilar(req.Job, req.Size, req.Head)
-	if begun.HasSimilar {
-		return begun, nil
-	}
-	return begun, c.quota.Announce(ctx, req.Job, req.Size)
-}
 
 // Commit records a blob. The caller has checked the request's hold.
 func (c *Committer) Commit(ctx context.Context, req wire.Commit) (wire.Placed, error) {

@@ -1,9 +1,11 @@
 package ledger
 
 import (
+	"cmp"
 	"crypto/sha256"
 	"encoding/binary"
 	"slices"
+	"time"
 
 	"github.com/blobbus/blobbus/objectstore/internal/wire"
 )
@@ -12,13 +14,22 @@ import (
 // in a paused BlobServer and arrive after the client's later calls. A record
 // therefore remembers the number of each client's latest call about each hold.
 
-const maxCalls = 16
+const (
+	// A record remembers its last few calls for good, and the others for as long
+	// as a refused client may need to ask again. Otherwise, in a crowd, the
+	// revision that a client was told would be out of date before it could use it.
+	keptCalls    = 16
+	callMemory   = 5 * time.Second
+	lastCallSize = 48 // bytes in a record, at most
+)
 
 // A LastCall is the latest call by one client about one hold.
 type LastCall struct {
 	Who uint64 `msgpack:"who"`
 	Seq uint64 `msgpack:"seq"`
 	At  uint64 `msgpack:"at,omitempty"` // the ledger's revision before it was made
+	// Time is when the record first had more than keptCalls with this one.
+	Time Time `msgpack:"t,omitempty"`
 }
 
 func hash(text string) uint64 {
@@ -50,9 +61,24 @@ func InOrder(c wire.Caller, hold string, revision uint64, rule Change) Change {
 			calls = slices.Delete(calls, i, i+1)
 		case c.Seen < since:
 			return nil, wire.Behind(max(since, revision))
-		case len(calls) >= maxCalls:
-			calls, since = calls[1:], max(since, calls[0].At+1)
 		}
-		return rule(r.With(func(r *Record) { r.Calls, r.CallsSince = append(calls, LastCall{who, c.Seq, revision}), since }))
+		return rule(r.With(func(r *Record) { r.Calls = append(calls, LastCall{Who: who, Seq: c.Seq, At: revision}) }))
 	}
+}
+
+// forgetCalls drops the calls that r, which may be nil, need not remember any
+// longer, and the oldest of those that would take more than room bytes.
+func (r *Record) forgetCalls(now Time, room int64) *Record {
+	if r == nil || len(r.Calls) <= keptCalls {
+		return r
+	}
+	return r.With(func(r *Record) {
+		r.Calls = slices.Clone(r.Calls)
+		for i := range r.Calls {
+			r.Calls[i].Time = cmp.Or(r.Calls[i].Time, now)
+		}
+		for len(r.Calls) > keptCalls && (r.Calls[0].Time.Add(callMemory) < now || int64(len(r.Calls))*lastCallSize > room) {
+			r.Calls, r.CallsSince = r.Calls[1:], max(r.CallsSince, r.Calls[0].At+1)
+		}
+	})
 }

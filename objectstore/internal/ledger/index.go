@@ -38,6 +38,7 @@ type Totals struct {
 	Blobs, Holds, Lost int64
 	Bytes              int64
 	Local, HA          int64 // stored bytes
+	Unheld             int64 // the part of Local that may be evicted
 	AwaitingCopy       int64
 }
 
@@ -197,6 +198,9 @@ func (x *index) count(b *blob, sign int64) {
 	x.totals.Bytes += sign * b.Size
 	if !wire.InMemory(b.Local.Bucket) {
 		x.totals.Local += sign * b.Local.Stored
+		if len(b.Holds) == 0 {
+			x.totals.Unheld += sign * b.Local.Stored
+		}
 	}
 	if b.HA != nil {
 		x.totals.HA += sign * b.HA.Stored

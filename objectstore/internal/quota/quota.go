@@ -7,7 +7,6 @@ import (
 	"sync"
 	"time"
 
-	"github.com/blobbus/blobbus/bus"
 	"github.com/blobbus/blobbus/objectstore/internal/catalog"
 	"github.com/blobbus/blobbus/objectstore/internal/jsapi"
 	"github.com/blobbus/blobbus/objectstore/internal/ledger"
@@ -131,7 +130,7 @@ func (q *Quota) makeFit(ctx context.Context, n Need) error {
 			q.evict(ctx, victims)
 		}
 		if used := bound.used(); used+bound.asked > bound.limit {
-			return bus.Errorf(wire.ErrFull, "%s is full: it holds %d of %d bytes and %d more do not fit; release or delete blobs, or raise the quota", bound.what, used, bound.limit, bound.asked)
+			return full(bound.what, used, bound.limit, bound.asked)
 		}
 	}
 	return nil

@@ -106,15 +106,18 @@ func (h HoldSpec) Check() error {
 	return CheckHold(h.Name)
 }
 
-// Begin announces an artifact, so that a refusal comes before the transfer.
+// Begin announces a blob, so that a refusal comes before the transfer.
 type Begin struct {
 	Job  string `msgpack:"job"`
 	Size int64  `msgpack:"size"` // -1 if unknown
 	Head uint32 `msgpack:"head"`
+
+	Ticket *Ticket `msgpack:"ticket,omitempty"` // without one, the writer waits for no turn
 }
 
 // Begun answers Begin.
 type Begun struct {
+	Wait       `msgpack:",inline"`
 	Layout     Layout `msgpack:"layout"`
 	HasSimilar bool   `msgpack:"familiar,omitempty"` // the job has an artifact of this size and head
 }

@@ -27,19 +27,27 @@ var (
 // uploading to another bucket may. Users see it as ErrUnavailable.
 var ErrBucketDown = &bus.Error{Code: "bucket_down", Message: "the bucket does not answer"}
 
-var errBehind = &bus.Error{Code: "behind", Message: "the call may be a late repeat"}
-
-const behindFormat = "the call may be a late repeat: send it again with seen %d"
+const (
+	behindCode = "behind"
+	// Release 1 sends and reads the revision only as part of this text.
+	behindFormat = "the call may be a late repeat: send it again with seen %d"
+)
 
 // Behind refuses a call whose Caller has seen too old a revision.
-func Behind(revision uint64) error { return bus.Errorf(errBehind, behindFormat, revision) }
+func Behind(revision uint64) error {
+	return &bus.Error{Code: behindCode, Message: fmt.Sprintf(behindFormat, revision), Value: revision}
+}
 
 // IsBehind returns the revision that an error from Behind names.
 func IsBehind(err error) (revision uint64, ok bool) {
-	if !errors.Is(err, errBehind) {
+	behind, ok := errors.AsType[*bus.Error](err)
+	if !ok || behind.Code != behindCode {
 		return 0, false
 	}
-	_, err = fmt.Sscanf(err.Error(), behindFormat, &revision)
+	if behind.Value != 0 {
+		return behind.Value, true
+	}
+	_, err = fmt.Sscanf(behind.Message, behindFormat, &revision)
 	return revision, err == nil
 }
 

@@ -62,6 +62,7 @@ type Layout struct {
 	MaxBlob    int64              `msgpack:"max_blob"`
 	MaxMemory  int64              `msgpack:"max_memory"` // the largest blob for a memory bucket
 	Domain     string             `msgpack:"domain,omitempty"`
+	Turns      bool               `msgpack:"turns,omitempty"` // the BlobServer knows tickets
 }
 
 // A Codec compresses chunks. The zero Codec leaves them plain.

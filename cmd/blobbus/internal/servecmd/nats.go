@@ -6,6 +6,7 @@ import (
 	"os"
 	"path/filepath"
 	"runtime"
+	"runtime/debug"
 	"strings"
 
 	"github.com/nats-io/nats.go"
@@ -192,7 +193,10 @@ func (p *natsPart) start() (err error) {
 	}
 
 	if os.Getenv("GOGC") == "" && os.Getenv("GOMEMLIMIT") == "" { // Whoever sets these has decided already.
-		p.flags.config.HeapFloor = embedded.RecommendedHeapFloor
+		// The default lets a large heap double between collections. This lets it
+		// grow by a quarter, and scales the floor to give a small one as much as before.
+		debug.SetGCPercent(25)
+		p.flags.config.HeapFloor = 4 * embedded.RecommendedHeapFloor
 	}
 	p.flags.config.DiskReserve = diskReserve
 	switch p.server, err = embedded.Start(p.flags.config); {

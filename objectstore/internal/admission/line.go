@@ -1,0 +1,66 @@
+package admission
+
+import (
+	"time"
+
+	"github.com/blobbus/blobbus/objectstore/internal/wire"
+)
+
+const (
+	// A line is limited once time-outs outnumber answers by this much.
+	maxStrikes = 4
+	minLimit   = 4
+	// limitFor is how long a limit lasts after the latest time-out.
+	limitFor = time.Minute
+)
+
+// A line is the requests to one subject. Responders serve those in order, so with
+// too many under way each is reached just as its caller gives up.
+//
+// Many slow responders look like one with a backlog, so a line has no limit until
+// requests time out. From then on it follows TCP: a time-out halves the number
+// of requests under way, and an answer with time to spare raises it by one.
+//
+// A nil line is that of an upload which is no request.
+type line struct {
+	tickets, started int
+	strikes          int
+	limit            int
+	limitedUntil     time.Time
+	latency          time.Duration // from the start of a turn to the answer, lately
+}
+
+func (l *line) full(now time.Time) bool {
+	return l != nil && now.Before(l.limitedUntil) && l.started >= l.limit
+}
+
+// patience is how long a writer may wait, and still have the time to finish.
+func (l *line) patience(timeout time.Duration) time.Duration {
+	needed := timeout / 4
+	if l != nil {
+		needed = max(needed, l.latency*3/2)
+	}
+	// Some wait is left in any case, or callers that try again at once would spin.
+	return max(timeout-needed, timeout/10)
+}
+
+// learn takes in how a request ended.
+func (l *line) learn(outcome wire.TurnState, took, timeout time.Duration, now time.Time) {
+	switch outcome {
+	case wire.TurnAnswered:
+		l.strikes = max(0, l.strikes-1)
+		l.latency += (took - l.latency) / 4
+		if took < timeout/3 {
+			l.limit++
+		}
+	case wire.TurnTimedOut:
+		if l.strikes = min(l.strikes+1, maxStrikes); l.strikes < maxStrikes {
+			return
+		}
+		underWay := l.started
+		if now.Before(l.limitedUntil) {
+			underWay = min(underWay, l.limit)
+		}
+		l.limit, l.limitedUntil = max(minLimit, underWay/2), now.Add(limitFor)
+	}
+}

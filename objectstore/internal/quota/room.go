@@ -1,0 +1,56 @@
+package quota
+
+import (
+	"context"
+	"math"
+
+	"github.com/blobbus/blobbus/bus"
+	"github.com/blobbus/blobbus/objectstore/internal/wire"
+)
+
+// Room returns how many more bytes the local tier can take, if it evicts every
+// unheld blob.
+func (q *Quota) Room() int64 {
+	if q.limits.Local == 0 {
+		return math.MaxInt64
+	}
+	totals := q.cat.Ledger.View.Totals()
+	return q.limits.Local - totals.Local + totals.Unheld
+}
+
+// CouldFit refuses an upload for which no eviction would make enough room. It
+// evicts nothing, whereas the upload would evict all that it could and then fail.
+func (q *Quota) CouldFit(ctx context.Context, t wire.Ticket) error {
+	if t.Space == 0 || q.couldFit(t) == nil {
+		return nil
+	}
+	// The mirror may not have heard of a deletion yet.
+	if _, err := q.cat.Ledger.Sync(ctx); err != nil {
+		return err
+	}
+	return q.couldFit(t)
+}
+
+func (q *Quota) couldFit(t wire.Ticket) error {
+	totals := q.cat.Ledger.View.Totals()
+	if held := totals.Local - totals.Unheld; q.limits.Local > 0 && held+t.Space > q.limits.Local {
+		return full("the local tier", held, q.limits.Local, t.Space)
+	}
+	held := max(0, totals.HA+totals.AwaitingCopy-totals.Unheld)
+	if t.Copied && q.cat.Ledger.Policy.HasHA && q.limits.HA > 0 && held+t.Space > q.limits.HA {
+		return full("the HA tier", held, q.limits.HA, t.Space)
+	}
+	var largest int64
+	for _, bucket := range q.cat.Buckets.Layout.Buckets[wire.ClassOf(t.Kind)] {
+		limit := q.cat.Buckets.Configs[bucket].MaxBytes
+		if limit <= 0 || limit >= t.Space {
+			return nil
+		}
+		largest = max(largest, limit)
+	}
+	return bus.Errorf(wire.ErrFull, "a blob must fit one local bucket, and this one has %d bytes where the largest bucket takes %d: split it, or raise the local quota", t.Space, largest)
+}
+
+func full(what string, used, limit, asked int64) error {
+	return bus.Errorf(wire.ErrFull, "%s is full: it holds %d of %d bytes and %d more do not fit; release or delete blobs, or raise the quota", what, used, limit, asked)
+}
