@@ -15,27 +15,27 @@ import (
 	"github.com/blobbus/blobbus/objectstore/internal/wire"
 )
 
-// A SaveOption changes how a folder is written out. [WithProgress] is one.
-type SaveOption interface{ applySave(*saveOptions) }
+// A SaveOption changes how a folder is written out.
+type SaveOption func(*saveOptions)
 
 type saveOptions struct {
 	replace  bool
 	progress func(done, total int64)
 }
 
-type replaceOption struct{}
-
-func (replaceOption) applySave(o *saveOptions)    { o.replace = true }
-func (f progressOption) applySave(o *saveOptions) { o.progress = f }
+// SaveProgress is [WithProgress] for all the files of a folder together.
+func SaveProgress(report func(done, total int64)) SaveOption {
+	return func(o *saveOptions) { o.progress = report }
+}
 
 // Replace lets [Folder.Save] take the place of a folder that is not empty, and
 // delete all that was in it. Files that have not changed are copied from there
 // rather than fetched.
-func Replace() SaveOption { return replaceOption{} }
+func Replace() SaveOption { return func(o *saveOptions) { o.replace = true } }
 
 func saveOptionsOf(opts []SaveOption) (o saveOptions) {
 	for _, opt := range opts {
-		opt.applySave(&o)
+		opt(&o)
 	}
 	return o
 }

@@ -99,7 +99,7 @@ func (w *folderWriter) addFromTar(ctx context.Context, entries map[string]TreeEn
 }
 
 // WriteTar writes the folder as a tar archive. After a failure, the archive lacks
-// its end. It takes [WithProgress].
+// its end. It takes [SaveProgress].
 func (f *Folder) WriteTar(ctx context.Context, w io.Writer, opts ...SaveOption) error {
 	progress := meter{report: saveOptionsOf(opts).progress, total: f.Tree.Info().Bytes}
 	out, now := tar.NewWriter(w), time.Now()

@@ -26,7 +26,6 @@ type ReadOption interface{ applyRead(*readOptions) }
 type TransferOption interface {
 	PutOption
 	ReadOption
-	SaveOption
 }
 
 type holdOptions struct {
