@@ -130,7 +130,7 @@ func (f *Folder) WriteTar(ctx context.Context, w io.Writer, opts ...SaveOption) 
 }
 
 func (f *Folder) copyFile(ctx context.Context, w io.Writer, e TreeEntry, progress *meter) error {
-	r, err := f.Open(ctx, e.Path, WithProgress(progress.part()))
+	r, err := f.Open(ctx, e.Path, AlreadyHeld(), WithProgress(progress.part()))
 	if err != nil {
 		return err
 	}

@@ -46,6 +46,7 @@ type putOptions struct {
 
 type readOptions struct {
 	offset, length int64
+	held           bool
 	progress       func(done, total int64)
 }
 

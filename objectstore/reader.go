@@ -92,7 +92,9 @@ func (c *Client) Open(ctx context.Context, blob Locator, opts ...ReadOption) (*R
 	if o.length >= 0 {
 		r.end = o.offset + min(o.length, r.size-o.offset)
 	}
-	r.unhold = c.holdWhileReading(ctx, r.key)
+	if r.unhold = func() {}; !o.held {
+		r.unhold = c.holdWhileReading(ctx, r.key)
+	}
 	return r, nil
 }
 

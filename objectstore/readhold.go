@@ -18,6 +18,10 @@ const (
 	releaseLimit = 2 * time.Second
 )
 
+// AlreadyHeld saves a Reader the cost of a hold of its own. Use it when something
+// else keeps the blob for the whole read, as a folder's tree does for its files.
+func AlreadyHeld() ReadOption { return readOption(func(o *readOptions) { o.held = true }) }
+
 // holdWhileReading holds a blob from a moment after the call until ctx ends or
 // stop is called. stop may be called again.
 func (c *Client) holdWhileReading(ctx context.Context, key Key) (stop func()) {
