@@ -5,6 +5,8 @@ import (
 	"context"
 	"time"
 
+	"github.com/nats-io/nats.go/jetstream"
+
 	"github.com/blobbus/blobbus/objectstore/internal/wire"
 )
 
@@ -75,6 +77,12 @@ func (c *Client) AckAsync(ref Ref, receiver string) error {
 // seq in a stream, whose RefHeader must name the blob.
 func (c *Client) Bind(ctx context.Context, key Key, hold, stream string, seq uint64) error {
 	return c.tell(ctx, wire.OpBind, wire.Bind{Key: key, Hold: hold, Stream: stream, Sequence: seq})
+}
+
+// BindAck is [Client.Bind] for the message that a stream acknowledged. It fails
+// with ErrInvalid if that stream is in another domain than the BlobServer.
+func (c *Client) BindAck(ctx context.Context, key Key, hold string, ack *jetstream.PubAck) error {
+	return c.tell(ctx, wire.OpBind, wire.Bind{Key: key, Hold: hold, Stream: ack.Stream, Sequence: ack.Sequence, Domain: &ack.Domain})
 }
 
 // FinishJob drops JobHold on all of a job's blobs, which begins their

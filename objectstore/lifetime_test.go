@@ -199,7 +199,7 @@ func TestWaitForTheHACopyDoesNotUseUpTheHold(t *testing.T) {
 
 func TestPendingHoldFindsItsMessageOrGoes(t *testing.T) {
 	t.Parallel()
-	in := start(t, server.Config{})
+	in := start(t, server.Config{Retention: time.Millisecond})
 	ctx, js := t.Context(), jetStream(t, in.Conn)
 	orders, err := js.CreateStream(ctx, jetstream.StreamConfig{Name: "ORDERS", Subjects: []string{"orders"}})
 	require.NoError(t, err)

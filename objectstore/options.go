@@ -105,10 +105,17 @@ func Durable() HoldOption { return holdOption(func(o *holdOptions) { o.durable =
 
 // ForStream makes a durable hold for a reference that is about to be published
 // on a subject that a stream stores. Call [Client.Bind] after the publish. If
-// the hold's TTL passes first, a BlobServer searches the stream for a message
+// the hold's TTL passes first, a BlobServer searches the streams for a message
 // whose RefHeader names the blob, and binds or drops the hold.
 func ForStream(subject string) HoldOption {
 	return holdOption(func(o *holdOptions) { o.spec.Subject, o.durable = subject, true })
+}
+
+// ForPublish says that the reference is about to go out in a core NATS message on
+// a subject. If a stream stores that subject, the hold becomes one made
+// [ForStream], which no acknowledgement or release ends. The hold needs a TTL.
+func ForPublish(subject string) HoldOption {
+	return holdOption(func(o *holdOptions) { o.spec.Published = subject })
 }
 
 // WithProgress reports the bytes done so far, on the goroutine of the put or

@@ -41,7 +41,7 @@ func (d *delivery) Data() []byte {
 func plainDelivery(raw jetstream.Msg) bool { return plain(raw.Headers(), raw.Data()) }
 
 // FromJetStream returns the message behind a delivery from [Client.JetStream],
-// to stream or forward it. It has no reply subject: acknowledge the delivery.
+// to stream or forward it. It has no reply subject, and its Ack is the delivery's.
 func (c *Client) FromJetStream(msg jetstream.Msg) *Msg {
 	if ours, ok := msg.(*delivery); ok {
 		return ours.whole
@@ -53,9 +53,26 @@ func (c *Client) FromJetStream(msg jetstream.Msg) *Msg {
 	return m
 }
 
+// legacyAck returns the acknowledgement of a message that [nats.JetStreamContext]
+// delivered, or nil for any other message.
+func legacyAck(raw *nats.Msg) func() error {
+	if _, err := raw.Metadata(); err != nil {
+		return nil
+	}
+	return func() error { return raw.Ack() }
+}
+
+// ignoreRepeat lets an acknowledgement be repeated.
+func ignoreRepeat(err error) error {
+	if errors.Is(err, nats.ErrMsgAlreadyAckd) || errors.Is(err, jetstream.ErrMsgAlreadyAckd) {
+		return nil
+	}
+	return err
+}
+
 func (r *receiver) unpackDelivery(raw jetstream.Msg) *Msg {
 	m := r.unpack(&nats.Msg{Subject: raw.Subject(), Header: raw.Headers(), Data: raw.Data()})
-	m.stream = raw
+	m.stream, m.ackStream = raw, raw.Ack
 	if m.offloaded != nil {
 		m.offloaded.ref.Hold = "" // A consumer is none of a core publish's receivers.
 	}

@@ -36,6 +36,8 @@ type Msg struct {
 
 	stream jetstream.Msg // nil unless a consumer delivered it
 	keeper *keeper
+
+	ackStream func() error // nil unless Ack is for a stream
 }
 
 // A MsgHandler handles the messages of a subscription, one at a time.
@@ -104,13 +106,17 @@ func (m *Msg) Open(ctx context.Context) (io.ReadCloser, error) {
 }
 
 // Ack drops this receiver's hold on the body, without waiting. It may be
-// repeated, does nothing for a small message, and never reaches the requester
-// or a stream.
+// repeated, and never reaches a requester. A consumer's message from
+// [Client.Receive] or [Client.FromJetStream] is acknowledged to its stream, and
+// only if you call Ack.
 //
 // It is called for you when a handler returns or, where there is no handler,
 // once the body has been read. Call it under [ManualAck], and to decline a
 // [Streaming] message outside a handler.
 func (m *Msg) Ack() error {
+	if m.ackStream != nil {
+		return ignoreRepeat(m.ackStream())
+	}
 	if m.offloaded == nil {
 		return nil
 	}

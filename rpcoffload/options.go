@@ -143,9 +143,9 @@ func WithCompression(on bool) CallOption { return func(s *settings) { s.compress
 // that the body outlives a NATS restart or the loss of a machine.
 func Durable() CallOption { return func(s *settings) { s.durable = true } }
 
-// ForStream marks a core publish that a stream captures. The body is durable
-// and lives as long as the stream keeps the message, or for its TTL if no stream
-// took it. Publishes through [Client.JetStream] need no such option.
+// ForStream marks a core publish that reaches a stream through a subject mapping.
+// The body is durable, and at its TTL a BlobServer searches every stream for the
+// message. A publish on a subject that a stream stores needs no such option.
 func ForStream() CallOption { return func(s *settings) { s.forStream = true } }
 
 // WithMaxSize refuses offloaded bodies of more than size bytes with

@@ -60,7 +60,11 @@ func (c *Client) Receive(ctx context.Context, raw *nats.Msg, opts ...CallOption)
 	case r.invalid != nil:
 		return nil, r.invalid
 	}
-	return r.take(ctx, raw)
+	m, err := r.take(ctx, raw)
+	if err == nil {
+		m.ackStream = legacyAck(raw)
+	}
+	return m, err
 }
 
 // unpack reads a message's headers, without any network. What is wrong with

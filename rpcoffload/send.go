@@ -200,7 +200,7 @@ func (c *Client) store(ctx context.Context, s *settings, o outgoing) (info objec
 	if s.forStream {
 		holding = append(holding, objectstore.ForStream(o.subject))
 	} else {
-		holding = append(holding, objectstore.WithReceivers(s.receivers))
+		holding = append(holding, objectstore.WithReceivers(s.receivers), objectstore.ForPublish(o.subject))
 	}
 	if s.durable {
 		holding = append(holding, objectstore.Durable())

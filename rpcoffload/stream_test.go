@@ -61,7 +61,7 @@ func TestBodyOutlivesRedeliveryReplayAndARestart(t *testing.T) {
 }
 
 func TestBodyGoesWithItsMessage(t *testing.T) {
-	w := start(t)
+	w := start(t, blobtest.WithServer(server.Config{Retention: time.Millisecond}))
 	js := w.peer().js()
 	acknowledge := func(c jetstream.Consumer) { require.NoError(t, must(c.Next()).DoubleAck(w.ctx)) }
 	for _, c := range []struct {
@@ -237,48 +237,6 @@ func TestPublisherThatDiesHalfWayLeaksAndLosesNothing(t *testing.T) {
 	w.waitBound()
 	w.sweep()
 	same(t, body(big), must(s.GetMsg(w.ctx, 1)).Data)
-	require.NoError(t, s.Purge(w.ctx))
-	w.WaitEmpty()
-}
-
-func TestCopiesOfAMessageShareTheLifeOfTheOriginal(t *testing.T) {
-	w := start(t)
-	p := w.peer()
-	js := p.js()
-	republished := must(p.SubscribeSync("again.>"))
-	origin := w.stream(js, jetstream.StreamConfig{Name: "s", RePublish: &jetstream.RePublish{Source: "s.>", Destination: "again.>"}})
-	copies := []jetstream.Stream{
-		w.stream(js, jetstream.StreamConfig{Name: "mirror", Mirror: &jetstream.StreamSource{Name: "s"}}),
-		w.stream(js, jetstream.StreamConfig{Name: "sourced", Sources: []*jetstream.StreamSource{{Name: "s"}}}),
-	}
-	must(js.Publish(w.ctx, "s.x", body(big)))
-	same(t, body(big), must(republished.NextMsg(patience)).Data)
-	for _, s := range copies {
-		w.sweep()
-		same(t, body(big), must(w.consumer(s, "c").Next()).Data())
-	}
-	require.NoError(t, origin.Purge(w.ctx))
-	w.WaitEmpty()
-	for _, s := range copies {
-		_, err := s.GetMsg(w.ctx, 1)
-		require.ErrorIs(t, err, objectstore.ErrNotFound)
-	}
-}
-
-func TestCapturedCorePublishNeedsForStreamToOutliveItsTTL(t *testing.T) {
-	w := start(t)
-	p := w.peer(rpcoffload.WithTTL(longTTL))
-	s := w.stream(p.js(), jetstream.StreamConfig{Name: "s"})
-	require.NoError(t, p.Publish("s.x", body(big)))
-	require.NoError(t, p.Publish("s.x", body(big+1), rpcoffload.ForStream()))
-	require.NoError(t, p.Publish("uncaptured", body(big), rpcoffload.ForStream()))
-	w.until("the stream has both", func() bool { return must(s.Info(w.ctx)).State.Msgs == 2 })
-	w.expire()
-	w.waitStored(1)
-	w.waitBound()
-	_, err := s.GetMsg(w.ctx, 1)
-	require.ErrorIs(t, err, objectstore.ErrNotFound)
-	same(t, body(big+1), must(s.GetMsg(w.ctx, 2)).Data)
 	require.NoError(t, s.Purge(w.ctx))
 	w.WaitEmpty()
 }

@@ -132,7 +132,7 @@ func (js *JetStream) settle(p packed, ack *jetstream.PubAck) (*jetstream.PubAck,
 	late := time.Now().After(p.heldUntil)
 	ctx, cancel := context.WithTimeout(context.Background(), cleanUpTimeout)
 	defer cancel()
-	err := c.blobs.Bind(ctx, p.ref.Key, p.hold, ack.Stream, ack.Sequence)
+	err := c.blobs.BindAck(ctx, p.ref.Key, p.hold, ack)
 	if errors.Is(err, objectstore.ErrNotFound) || errors.Is(err, objectstore.ErrInvalid) {
 		return nil, fmt.Errorf("message %d is in stream %s, but its body cannot be kept for it: %w", ack.Sequence, ack.Stream, err)
 	}

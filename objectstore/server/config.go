@@ -14,9 +14,13 @@ type Config struct {
 	Namespace string // "blobbus" if empty
 	Domain    string // the JetStream domain, if it is not the connection's own
 
-	// Retention is how long an artifact stays after its last hold or read;
-	// 30 minutes if zero.
+	// Retention is how long an artifact stays after its last hold or read,
+	// and the bodies of a deleted stream; 30 minutes if zero.
 	Retention time.Duration
+	// KeepAfterStream is how long a body stays after the last message that refers
+	// to it has left the BlobServer's streams. It is for copies that the BlobServer
+	// cannot see, such as a mirror in another account or domain.
+	KeepAfterStream time.Duration
 	// SweepInterval is how often housekeeping looks for what is due; a second
 	// if zero.
 	SweepInterval time.Duration
@@ -72,7 +76,8 @@ type Observation struct {
 func (c Config) withDefaults() (Config, error) {
 	for name, value := range map[string]int64{
 		"retention": int64(c.Retention), "sweep interval": int64(c.SweepInterval), "upload timeout": int64(c.UploadTimeout),
-		"grace": int64(c.Grace), "scrub rate": c.ScrubRate, "number of replicas": int64(c.Replicas), "number of local buckets": int64(c.LocalBuckets),
+		"time to keep a body after its stream": int64(c.KeepAfterStream),
+		"grace":                                int64(c.Grace), "scrub rate": c.ScrubRate, "number of replicas": int64(c.Replicas), "number of local buckets": int64(c.LocalBuckets),
 		"local quota": c.LocalQuota, "HA quota": c.HAQuota, "job quota": c.JobQuota, "bound on bytes awaiting a copy": c.MaxAwaitingCopy, "blob size limit": c.MaxBlobSize,
 	} {
 		if value < 0 {
@@ -84,7 +89,7 @@ func (c Config) withDefaults() (Config, error) {
 		return c, wire.Invalid("JetStream cannot keep %d replicas: use 1 to 5", c.Replicas)
 	case c.LocalBuckets > 64:
 		return c, wire.Invalid("%d local buckets are too many: use at most 64", c.LocalBuckets)
-	case max(c.Retention, c.UploadTimeout, c.Grace, c.ScrubInterval) > wire.MaxTTL:
+	case max(c.Retention, c.KeepAfterStream, c.UploadTimeout, c.Grace, c.ScrubInterval) > wire.MaxTTL:
 		return c, wire.Invalid("a duration is over the limit: use at most 100 years")
 	}
 	c.Retention = cmp.Or(c.Retention, 30*time.Minute)

@@ -1,6 +1,7 @@
 package server
 
 import (
+	"cmp"
 	"context"
 
 	"github.com/blobbus/blobbus/objectstore/internal/ledger"
@@ -29,6 +30,11 @@ func (c holdCalls) commit(ctx context.Context, req wire.Commit) (wire.Placed, er
 	if err := c.check(ctx, req.Hold); err != nil {
 		return wire.Placed{}, err
 	}
+	// A sender of the first release gives its subject only as the label.
+	if req.Kind == wire.Message && req.Hold.Name == wire.DeliveryHold {
+		req.Hold.Published = cmp.Or(req.Hold.Published, req.Label)
+	}
+	req.Durable = c.streams.Prepare(ctx, req.Kind, &req.Hold) || req.Durable
 	return c.committer.Commit(ctx, req)
 }
 
@@ -39,6 +45,7 @@ func (c holdCalls) hold(ctx context.Context, req wire.SetHold) (wire.Placed, err
 	if req.Durable && req.Key.Kind() == wire.Log {
 		return wire.Placed{}, wire.ErrDurableLog
 	}
+	req.Durable = c.streams.Prepare(ctx, req.Key.Kind(), &req.Hold) || req.Durable
 	hold := ledger.NewHold(req.Hold, c.cat.Ledger.Now(), c.cat.Ledger.RevisionFor(ctx, req.Caller))
 	r, err := c.cat.Update(ctx, req.Key, ledger.MustLive(req.Key, ledger.InOrder(req.Caller, hold.Name, hold.At, func(r *ledger.Record) (*ledger.Record, error) {
 		return r.With(func(r *ledger.Record) {
@@ -72,12 +79,13 @@ func (c holdCalls) release(ctx context.Context, req wire.ChangeHold) (wire.None,
 	release := ledger.InOrder(req.Caller, req.Hold, c.cat.Ledger.RevisionFor(ctx, req.Caller), func(r *ledger.Record) (*ledger.Record, error) {
 		return r.Release(req.Hold, c.cat.Ledger.Now()), nil
 	})
-	_, err := c.cat.Update(ctx, req.Key, release)
+	_, err := c.cat.Update(ctx, req.Key, c.streams.UnlessCaptured(ctx, req.Key, req.Hold, release))
 	return wire.None{}, err
 }
 
 func (c holdCalls) ack(ctx context.Context, req wire.Ack) (wire.None, error) {
-	_, err := c.cat.Update(ctx, req.Key, ledger.IfLive(func(r *ledger.Record) *ledger.Record { return r.Ack(req.Hold, req.Receiver, c.cat.Ledger.Now()) }))
+	ack := ledger.IfLive(func(r *ledger.Record) *ledger.Record { return r.Ack(req.Hold, req.Receiver, c.cat.Ledger.Now()) })
+	_, err := c.cat.Update(ctx, req.Key, c.streams.UnlessCaptured(ctx, req.Key, req.Hold, ack))
 	return wire.None{}, err
 }
 

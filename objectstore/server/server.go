@@ -89,7 +89,7 @@ func Start(ctx context.Context, nc *nats.Conn, cfg Config) (*Server, error) {
 	s.repairer = repair.New(cat, s.quota)
 	s.names, s.folders = naming.Names{Catalog: cat}, naming.NewFolders(cat, s.repairer)
 	s.committer = commit.New(cat, s.quota, s.repairer)
-	s.streams = streamhold.New(cat)
+	s.streams = streamhold.New(cat, cfg.KeepAfterStream)
 	s.housekeeper = housekeeping.New(housekeeping.Config{
 		SweepInterval: cfg.SweepInterval, UploadTimeout: cfg.UploadTimeout, Grace: cfg.Grace, ScrubInterval: cfg.ScrubInterval, ScrubRate: cfg.ScrubRate,
 	}, cat, s.quota, s.repairer, s.streams)

@@ -22,8 +22,11 @@ type Hold struct {
 	Receivers int      `msgpack:"receivers,omitempty"`
 	Acked     []uint64 `msgpack:"acked,omitempty"` // hashes of those who are done
 
-	// A hold by a stream has Subject and Since while it is pending, and the
-	// rest once it is bound.
+	// Published is the subject of a core publish, which a stream may capture.
+	Published string `msgpack:"published,omitempty"`
+
+	// A hold by a stream has Subject while it is pending, and Stream, Created and
+	// Sequence once it is bound. A bound hold expires only if its stream was deleted.
 	Subject  string `msgpack:"subject,omitempty"`
 	Since    Time   `msgpack:"since,omitempty"`
 	Stream   string `msgpack:"stream,omitempty"`
@@ -53,8 +56,8 @@ func NewHold(spec wire.HoldSpec, now Time, revision uint64) Hold {
 	if spec.TTL > 0 {
 		h.Expires = now.Add(spec.TTL)
 	}
-	if spec.Subject != "" {
-		h.Subject, h.Since = spec.Subject, now
+	if spec.Subject != "" || spec.Published != "" {
+		h.Subject, h.Published, h.Since = spec.Subject, spec.Published, now
 	}
 	return h
 }
@@ -109,10 +112,10 @@ func (r *Record) Release(name string, now Time) *Record {
 	return r.Drop(now, func(h Hold) bool { return h.Name == name })
 }
 
-// Expire drops the holds that have run out. A pending hold by a stream stays
-// until its stream has been searched.
+// Expire drops the holds that have run out. One whose message may be in a stream
+// stays until the streams have been searched.
 func (r *Record) Expire(now Time) *Record {
-	return r.Drop(now, func(h Hold) bool { return h.Expires != 0 && h.Expires <= now && h.Subject == "" })
+	return r.Drop(now, func(h Hold) bool { return h.Expires != 0 && h.Expires <= now && !h.ForMessage() })
 }
 
 func editHold(r *Record, name string, edit func(*Hold)) (*Record, error) {
@@ -129,7 +132,7 @@ func editHold(r *Record, name string, edit func(*Hold)) (*Record, error) {
 // Renew moves a hold's expiry. One that a stream has taken over has none.
 func (r *Record) Renew(name string, ttl time.Duration, now Time) (*Record, error) {
 	return editHold(r, name, func(h *Hold) {
-		if h.Stream == "" {
+		if !h.Bound() {
 			h.Expires = now.Add(ttl)
 		}
 	})

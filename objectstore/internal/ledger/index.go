@@ -179,7 +179,7 @@ func (x *index) count(b *blob, sign int64) {
 		if h.Lease != "" {
 			placeIn(x.byLease, h.Lease, 0)
 		}
-		if h.Stream != "" {
+		if h.Bound() {
 			placeIn(x.byStream, h.Stream, int64(h.Sequence))
 		}
 		if h.Name == wire.JobHold {

@@ -74,7 +74,8 @@ type HoldSpec struct {
 	TTL       time.Duration `msgpack:"ttl,omitempty"`
 	Lease     string        `msgpack:"lease,omitempty"`
 	Receivers int           `msgpack:"receivers,omitempty"`
-	Subject   string        `msgpack:"subject,omitempty"` // the reference will go to a stream on this subject
+	Subject   string        `msgpack:"subject,omitempty"`   // the reference will go to a stream on this subject
+	Published string        `msgpack:"published,omitempty"` // the reference will be published on this subject, which a stream may capture
 }
 
 // MaxTTL keeps deadlines far from overflow.
@@ -248,6 +249,8 @@ type Bind struct {
 	Hold     string `msgpack:"hold"`
 	Stream   string `msgpack:"stream"`
 	Sequence uint64 `msgpack:"sequence"`
+	// Domain is the one in the publish's acknowledgement, and nil if that is not known.
+	Domain *string `msgpack:"domain,omitempty"`
 }
 
 // Delete removes a blob. A put after Revision is spared, so a late repeat of

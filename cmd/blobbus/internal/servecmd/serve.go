@@ -88,6 +88,7 @@ type storeFlags struct{ config server.Config }
 func (s *storeFlags) addFlags(flags *pflag.FlagSet) {
 	c := &s.config
 	settings.DurationVar(flags, &c.Retention, "retention", 30*time.Minute, "how long an artifact stays after its last hold or read")
+	settings.DurationVar(flags, &c.KeepAfterStream, "keep-after-stream", 0, "how long a body stays after its message has left the streams, for copies in other accounts or domains")
 	settings.DurationVar(flags, &c.SweepInterval, "sweep-interval", time.Second, "how often to delete what is due")
 	settings.DurationVar(flags, &c.UploadTimeout, "upload-timeout", 10*time.Minute, "sweep an upload that has stalled for this long")
 	settings.DurationVar(flags, &c.Grace, "grace", 5*time.Second, "time for holders to renew after a takeover or an outage")

@@ -1,0 +1,66 @@
+package streamhold
+
+import (
+	"context"
+	"errors"
+	"strings"
+
+	"github.com/nats-io/nats.go/jetstream"
+	"golang.org/x/sync/errgroup"
+
+	"github.com/blobbus/blobbus/objectstore/internal/jsapi"
+	"github.com/blobbus/blobbus/objectstore/internal/ledger"
+	"github.com/blobbus/blobbus/objectstore/internal/wire"
+)
+
+const mustBeVisible = "the stream must be in the BlobServer's account and JetStream domain"
+
+// Bind ties a pending hold to the message that its publisher names. It refuses
+// a stream that it cannot see, even if it sees another of the same name.
+func (w *Watcher) Bind(ctx context.Context, req wire.Bind) (wire.None, error) {
+	if err := wire.CheckToken("stream name", req.Stream); err != nil {
+		return wire.None{}, err
+	}
+	if req.Sequence == 0 || req.Sequence >= 1<<63 {
+		return wire.None{}, wire.Invalid("%d is not a sequence: pass the one in the publish's acknowledgement", req.Sequence)
+	}
+	if own := w.cat.Buckets.Layout.Domain; req.Domain != nil && *req.Domain != own {
+		return wire.None{}, wire.Invalid("stream %s is in domain %.64q and the BlobServer in %q: %s", req.Stream, *req.Domain, own, mustBeVisible)
+	}
+	var msg jsapi.Stored
+	var reading errgroup.Group
+	reading.Go(func() (err error) {
+		msg, err = w.cat.API.Get(ctx, req.Stream, jsapi.Query{Seq: req.Sequence})
+		return err
+	})
+	info, err := w.cat.API.Info(ctx, req.Stream)
+	// A message that cannot be read proves nothing: a worker may have taken it already.
+	read := reading.Wait() == nil
+	switch {
+	case errors.Is(err, jsapi.ErrNoStream):
+		return wire.None{}, wire.Invalid("the BlobServer sees no stream %q: %s", req.Stream, mustBeVisible)
+	case err != nil:
+		return wire.None{}, err
+	case read && !refersTo(msg, req.Key), !read && req.Sequence > info.State.LastSeq:
+		return wire.None{}, wire.Invalid("the stream %s that the BlobServer sees has no message %d that refers to this blob: %s", req.Stream, req.Sequence, mustBeVisible)
+	}
+	_, err = w.cat.Update(ctx, req.Key, ledger.MustLive(req.Key, func(r *ledger.Record) (*ledger.Record, error) {
+		return ledger.Bind(r, req.Hold, req.Stream, createdOf(info), req.Sequence)
+	}))
+	return wire.None{}, err
+}
+
+// createdOf tells a stream from an earlier one of the same name.
+func createdOf(info *jetstream.StreamInfo) ledger.Time { return ledger.Time(info.Created.UnixNano()) }
+
+// referenceIn returns the key in a stored message's reference, or "".
+func referenceIn(msg jsapi.Stored) string {
+	for field := range strings.FieldsSeq(msg.Header.Get(wire.RefHeader)) {
+		if key, ok := strings.CutPrefix(field, "key="); ok {
+			return key
+		}
+	}
+	return ""
+}
+
+func refersTo(msg jsapi.Stored, key wire.Key) bool { return referenceIn(msg) == key.String() }

@@ -1,0 +1,133 @@
+package streamhold
+
+import (
+	"cmp"
+	"context"
+	"strings"
+	"time"
+	"unicode"
+
+	"github.com/blobbus/blobbus/objectstore/internal/ledger"
+	"github.com/blobbus/blobbus/objectstore/internal/wire"
+)
+
+// A publisher does not know whether a stream captures its core publish, so the
+// BlobServer asks JetStream: once when the hold is made, to make the body
+// durable, and again before the hold ends.
+
+const (
+	// A new hold relies on an answer up to prepareAge old, and waits no longer
+	// than prepareWait for one. The check at the hold's end makes up for both.
+	prepareAge  = time.Second
+	prepareWait = 100 * time.Millisecond
+
+	// An acknowledgement waits endWait for an answer. Without one it leaves the
+	// question to the sweep, askAgain later.
+	endWait  = time.Second
+	askAgain = 2 * time.Second
+)
+
+// Prepare turns a hold for a core publish into a pending hold by a stream, and
+// reports so, if a stream stores its subject.
+func (w *Watcher) Prepare(ctx context.Context, kind wire.Kind, spec *wire.HoldSpec) (captured bool) {
+	if kind != wire.Message || spec.Subject != "" || spec.TTL == 0 || spec.Lease != "" || !isSubject(spec.Published) {
+		spec.Published = ""
+		return false
+	}
+	ctx, cancel := context.WithTimeout(ctx, prepareWait)
+	defer cancel()
+	if streams, _ := w.subjects.streams(ctx, spec.Published, w.cat.Ledger.Now().Add(-prepareAge)); len(streams) == 0 {
+		return false
+	}
+	spec.Subject, spec.Receivers = spec.Published, 0
+	return true
+}
+
+func isSubject(text string) bool {
+	return len(text) <= wire.MaxSubject && !strings.Contains("."+text+".", "..") && !strings.ContainsFunc(text, unicode.IsSpace)
+}
+
+// UnlessCaptured returns end, which acknowledges or releases a hold. If a stream
+// may have captured the hold's message, it returns instead a change that leaves
+// the hold to the sweep.
+func (w *Watcher) UnlessCaptured(ctx context.Context, key wire.Key, name string, end ledger.Change) ledger.Change {
+	h, err := w.currentHold(ctx, key, name)
+	switch {
+	case err != nil:
+		return func(*ledger.Record) (*ledger.Record, error) { return nil, err }
+	case h.Published == "":
+		return end
+	}
+	if h.Subject != "" {
+		return ledger.Unchanged
+	}
+	ctx, cancel := context.WithTimeout(ctx, endWait)
+	defer cancel()
+	streams, lookupErr := w.subjects.streams(ctx, h.Published, h.Since)
+	return func(r *ledger.Record) (*ledger.Record, error) {
+		next, err := end(r)
+		if err != nil || !r.Live() {
+			return next, err
+		}
+		h, had := r.Hold(name)
+		_, has := next.Hold(name)
+		switch {
+		case !had || has:
+			return next, nil
+		case h.Subject != "" || h.Stream != "":
+			return r, nil
+		case len(streams) > 0:
+			h.Subject, r = h.Published, durable(r)
+		case lookupErr != nil:
+			h.Expires = min(h.Expires, w.cat.Ledger.Now().Add(askAgain))
+		default:
+			return next, nil
+		}
+		h.Receivers = 0
+		return r.SetHold(h)
+	}
+}
+
+// currentHold returns the zero Hold if the blob has none of that name.
+func (w *Watcher) currentHold(ctx context.Context, key wire.Key, name string) (h ledger.Hold, err error) {
+	if key.Kind() != wire.Message {
+		return h, nil
+	}
+	if r := w.cat.Ledger.View.Peek(key).Record; r.Live() {
+		if h, ok := r.Hold(name); ok {
+			return h, nil
+		}
+	}
+	r, err := w.cat.Ledger.Get(ctx, key) // The mirror may be behind.
+	if r.Live() {
+		h, _ = r.Hold(name)
+	}
+	return h, err
+}
+
+// durable has housekeeping make the HA copy of a body that turns out to be in a stream.
+func durable(r *ledger.Record) *ledger.Record {
+	return r.With(func(r *ledger.Record) { r.Durable = r.Durable || r.Key.Kind() == wire.Message })
+}
+
+// dropUncaptured drops the expired holds of core publishes on subjects that no
+// stream stores. They need no search.
+func (w *Watcher) dropUncaptured(ctx context.Context) (err error) {
+	var uncaptured []*search
+	for id, q := range w.searches {
+		if q.Hold.Published == "" || q.Hold.Subject != "" || q.captured {
+			continue
+		}
+		var streams []string
+		if err == nil {
+			streams, err = w.subjects.streams(ctx, q.Hold.Published, q.Hold.Expires)
+		}
+		if q.captured = len(streams) > 0; !q.captured {
+			delete(w.searches, id) // If it is not dropped now, the next sweep finds it again.
+			if err == nil {
+				uncaptured = append(uncaptured, q)
+			}
+		}
+	}
+	return cmp.Or(w.drop(ctx, uncaptured, 0), err)
+}
