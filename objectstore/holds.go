@@ -14,7 +14,8 @@ import (
 // never deleted while it has a hold, unless by force. A name is any text of up
 // to 256 bytes without control characters.
 func (c *Client) Hold(ctx context.Context, key Key, name string, opts ...HoldOption) (Info, error) {
-	o := holdOptions{spec: wire.HoldSpec{Name: name}}
+	var o holdOptions
+	o.spec.Name, o.spec.Secret = wire.SplitHold(name)
 	for _, opt := range opts {
 		opt.applyHold(&o)
 	}
@@ -36,22 +37,20 @@ func (c *Client) Hold(ctx context.Context, key Key, name string, opts ...HoldOpt
 // Renew makes a hold last ttl from now. It fails with ErrNotFound if the hold
 // or the blob has gone.
 func (c *Client) Renew(ctx context.Context, key Key, name string, ttl time.Duration) error {
-	if err := wire.CheckHold(name); err != nil {
-		return err
-	}
 	return c.changeHold(ctx, wire.OpRenew, wire.ChangeHold{Key: key, Hold: name, TTL: ttl})
 }
 
 // Release drops a hold. One that has gone already, with or without its blob, is
 // no error.
 func (c *Client) Release(ctx context.Context, key Key, name string) error {
-	if err := wire.CheckHold(name); err != nil {
-		return err
-	}
 	return c.changeHold(ctx, wire.OpRelease, wire.ChangeHold{Key: key, Hold: name})
 }
 
 func (c *Client) changeHold(ctx context.Context, op string, req wire.ChangeHold) error {
+	req.Hold, req.Secret = wire.SplitHold(req.Hold)
+	if err := wire.CheckHold(req.Hold); err != nil {
+		return err
+	}
 	return c.inOrder(ctx, &req.Caller, func() error { return c.tell(ctx, op, req) })
 }
 
@@ -61,7 +60,7 @@ func (c *Client) Ack(ctx context.Context, ref Ref, receiver string) error {
 	if ref.Hold == "" {
 		return nil
 	}
-	return c.tell(ctx, wire.OpAck, wire.Ack{Key: ref.Key, Hold: ref.Hold, Receiver: receiver})
+	return c.tell(ctx, wire.OpAck, ackOf(ref, receiver))
 }
 
 // AckAsync is Ack as one publish, with no wait and no retry. If it is lost, the
@@ -70,13 +69,19 @@ func (c *Client) AckAsync(ref Ref, receiver string) error {
 	if ref.Hold == "" {
 		return nil
 	}
-	return c.send(wire.OpAck, wire.Ack{Key: ref.Key, Hold: ref.Hold, Receiver: receiver})
+	return c.send(wire.OpAck, ackOf(ref, receiver))
+}
+
+func ackOf(ref Ref, receiver string) wire.Ack {
+	name, secret := wire.SplitHold(ref.Hold)
+	return wire.Ack{Key: ref.Key, Hold: name, Secret: secret, Receiver: receiver}
 }
 
 // Bind makes a hold that was made [ForStream] last as long as the message at
 // seq in a stream, whose RefHeader must name the blob.
 func (c *Client) Bind(ctx context.Context, key Key, hold, stream string, seq uint64) error {
-	return c.tell(ctx, wire.OpBind, wire.Bind{Key: key, Hold: hold, Stream: stream, Sequence: seq})
+	name, secret := wire.SplitHold(hold)
+	return c.tell(ctx, wire.OpBind, wire.Bind{Key: key, Hold: name, Secret: secret, Stream: stream, Sequence: seq})
 }
 
 // BindAck is [Client.Bind] for the message that a stream acknowledged. It fails

@@ -71,7 +71,9 @@ func WithKind(kind Kind) PutOption { return putOption(func(o *putOptions) { o.ki
 func WithLabel(label string) PutOption { return putOption(func(o *putOptions) { o.label = label }) }
 
 // WithHold names the put's hold, in place of JobHold or DeliveryHold.
-func WithHold(name string) PutOption { return putOption(func(o *putOptions) { o.spec.Name = name }) }
+func WithHold(name string) PutOption {
+	return putOption(func(o *putOptions) { o.spec.Name, o.spec.Secret = wire.SplitHold(name) })
+}
 
 // Async lets the put of an artifact return before its HA copy is made. Until it
 // is, the loss of one node can lose the blob.

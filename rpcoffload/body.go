@@ -7,14 +7,15 @@ import (
 	"io/fs"
 	"sync"
 
-	"github.com/blobbus/blobbus/objectstore"
+	"github.com/blobbus/blobbus/rpcoffload/internal/direct"
 )
 
 // An offloaded is a received message's body that waits somewhere else. It
 // decides when the one acknowledgement goes out: once it has been asked for and
 // no read is under way.
 type offloaded struct {
-	ref         objectstore.Ref
+	reference
+	remote      *direct.Remote // nil unless the body is direct
 	ackWhenRead bool
 
 	mu      sync.Mutex
@@ -60,7 +61,8 @@ func (o *offloaded) readFailure() error {
 // the first error, so that a forgotten Close does not keep it. Close may come
 // during a Read, as it does from net/http.
 type bodyReader struct {
-	blob   *objectstore.Reader
+	blob   io.ReadCloser
+	size   int64
 	cancel context.CancelFunc
 	finish func(n int64, err error) error
 
@@ -85,13 +87,20 @@ func (r *bodyReader) Read(p []byte) (int, error) {
 	return n, r.ending
 }
 
-// WriteTo spares io.Copy a buffer.
+// remaining returns how many bytes are left, or unknownSize.
+func (r *bodyReader) remaining() int64 {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	return max(r.size-r.read, unknownSize)
+}
+
+// WriteTo spares io.Copy a buffer where the store's reader can.
 func (r *bodyReader) WriteTo(w io.Writer) (n int64, err error) {
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	if r.ending == nil {
 		sink := &watchedWriter{Writer: w}
-		n, err = r.blob.WriteTo(sink)
+		n, err = io.Copy(sink, r.blob)
 		if r.read += n; sink.failed {
 			return n, err // The body is not at fault.
 		}

@@ -12,6 +12,7 @@ import (
 
 	"github.com/blobbus/blobbus/bus"
 	"github.com/blobbus/blobbus/objectstore"
+	"github.com/blobbus/blobbus/rpcoffload/internal/direct"
 )
 
 var (
@@ -32,6 +33,9 @@ var (
 type Client struct {
 	nc    *nats.Conn
 	blobs *objectstore.Client
+
+	sender *direct.Sender
+	puller *direct.Receiver
 
 	// defaults receives whatever no subscription does, and holds the settings
 	// that every call starts from.
@@ -65,25 +69,33 @@ func New(nc *nats.Conn, opts ...Option) (*Client, error) {
 		return nil, bus.Errorf(bus.ErrInvalid, "WithBlobs brings its own namespace, domain and logger: set them on that client")
 	}
 	c := &Client{nc: nc, blobs: cfg.blobs, lingering: make(chan struct{}, maxLingering)}
+	c.sender, c.puller = direct.NewSender(c.blobs.Bus()), direct.NewReceiver(c.blobs.Bus())
 	c.defaults = &receiver{client: c, settings: cfg.settings, id: newID()}
 	return c, nil
 }
 
-// Check tries the whole path of an offloaded message: it stores a small body,
-// reads it back by its reference and acknowledges it. Use it as a readiness probe.
+// Check tries the whole path of an offloaded message: it offloads a small body
+// as it would a request's, reads it back by its reference and acknowledges it.
+// Use it as a readiness probe.
 func (c *Client) Check(ctx context.Context) error {
 	s := c.defaults.settings
 	s.receivers, s.ttl, s.forStream, s.hook = 1, time.Minute, false, nil
+	if s.direct {
+		s.role = roleRequest
+	}
 	want := []byte(rand.Text())
 	p, err := c.offload(ctx, &s, outgoing{subject: "check", data: want})
 	if err != nil {
 		return err
 	}
-	got, err := c.blobs.Get(ctx, p.ref)
+	body := c.offloadedAt(p.reference)
+	got, err := c.get(ctx, body, 0)
 	if err == nil && !bytes.Equal(got, want) {
-		err = fmt.Errorf("%s: %w", p.ref.Key, objectstore.ErrCorrupt)
+		err = objectstore.ErrCorrupt
 	}
-	if err == nil {
+	if err == nil && body.remote != nil {
+		err = body.remote.Ack(c.defaults.id)
+	} else if err == nil {
 		err = c.blobs.Ack(ctx, p.ref, c.defaults.id)
 	}
 	if err != nil {

@@ -9,7 +9,10 @@
 // [Client.Handler] does the same for micro services, and [Client.JetStream]
 // for streams, where a blob lives as long as its message.
 //
-// Offloading needs a BlobServer: run "blobbus serve", or start one in the
+// With [Direct], the body of a request or a reply stays with its sender instead,
+// and nothing but NATS has to run. [Sealed] encrypts a body in either place.
+//
+// The store needs a BlobServer: run "blobbus serve", or start one in the
 // program with package objectstore/server. Deploy receivers first, with
 // [ReceiveOnly]: a receiver without this package sees only the stub.
 package rpcoffload

@@ -9,6 +9,7 @@ import (
 	"os"
 	"time"
 
+	natsserver "github.com/nats-io/nats-server/v2/server"
 	"github.com/nats-io/nats.go"
 	"github.com/nats-io/nats.go/jetstream"
 	"github.com/nats-io/nats.go/micro"
@@ -147,4 +148,49 @@ func ExampleCall() {
 	}
 	fmt.Printf("%s\n", frame.Pixels)
 	// Output: TEAPOT
+}
+
+func ExampleDirect() {
+	ctx := context.Background()
+	ns := must(natsserver.NewServer(&natsserver.Options{Host: "127.0.0.1", Port: -1, NoSigs: true})) // no JetStream
+	ns.Start()
+	defer ns.Shutdown()
+	ns.ReadyForConnections(time.Minute)
+	nc := must(nats.Connect(ns.ClientURL()))
+	defer nc.Close()
+	scene := make([]byte, 2<<20) // twice what NATS allows
+
+	rpc, err := rpcoffload.New(nc, rpcoffload.Direct()) // then nc. becomes rpc.
+	if err != nil {
+		log.Fatal(err)
+	}
+	_, err = rpc.QueueSubscribe("render", "workers", func(m *rpcoffload.Msg) {
+		_ = m.Respond(render(m.Data))
+	})
+	if err != nil {
+		log.Fatal(err)
+	}
+	reply, err := rpc.RequestWithContext(ctx, "render", scene)
+	if err != nil {
+		log.Fatal(err)
+	}
+	fmt.Println(len(reply.Data))
+	// Output: 2097152
+}
+
+func ExampleSealed() {
+	ctx := context.Background()
+	nc, stop := connect(ctx)
+	defer stop()
+
+	rpc, err := rpcoffload.New(nc, rpcoffload.Sealed())
+	if err != nil {
+		log.Fatal(err)
+	}
+	payslips := must(rpc.SubscribeSync("payslips"))
+	if err := rpc.Publish("payslips", make([]byte, 2<<20), rpcoffload.WithReceivers(1)); err != nil {
+		log.Fatal(err)
+	}
+	fmt.Println(len(must(payslips.NextMsgWithContext(ctx)).Data))
+	// Output: 2097152
 }

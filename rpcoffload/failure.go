@@ -3,60 +3,23 @@ package rpcoffload
 import (
 	"errors"
 	"fmt"
-	"strings"
-	"unicode"
 
-	"github.com/nats-io/nats.go"
-	"github.com/nats-io/nats.go/micro"
-
-	"github.com/blobbus/blobbus/bus"
+	"github.com/blobbus/blobbus/objectstore"
+	"github.com/blobbus/blobbus/rpcoffload/internal/direct"
+	"github.com/blobbus/blobbus/rpcoffload/internal/failure"
 )
 
-const (
-	// errorHeader marks a reply that reports a failure: "v=1 code=<code> <text>".
-	errorHeader  = "Blobbus-Error"
-	maxErrorText = 1000
-)
+// remote marks cause as reported by the responder.
+func remote(cause error) error { return fmt.Errorf("%w: %w", ErrRemote, cause) }
 
-func isFailure(h nats.Header, data []byte) bool { return len(h[errorHeader]) > 0 && hasMagic(data) }
-
-// failureMsg is the reply that tells a requester about cause. It has micro's
-// error headers too, for requesters without this package.
-func failureMsg(cause error) *nats.Msg {
-	code := "failed"
-	if kind, ok := errors.AsType[*bus.Error](cause); ok && kind.Code != "" {
-		code = strings.ReplaceAll(oneLine(kind.Code), " ", "_")
+// blameResponder marks an error in reading a direct reply as remote if the
+// responder's own reader failed.
+func blameResponder(err error) error {
+	if _, ok := errors.AsType[direct.SenderError](err); ok && !errors.Is(err, objectstore.ErrNotFound) {
+		return remote(err)
 	}
-	text := oneLine(cause.Error())
-	if text == "" {
-		text = code
-	}
-	return &nats.Msg{
-		Header: nats.Header{
-			errorHeader:           {"v=1 code=" + code + " " + text},
-			micro.ErrorHeader:     {text},
-			micro.ErrorCodeHeader: {"500"},
-		},
-		Data: []byte(magic + " Blobbus reports a failure: see the Blobbus-Error header.\n"),
-	}
-}
-
-func parseFailure(value string) error {
-	version, rest, _ := strings.Cut(oneLine(value), " ")
-	if version != "v=1" {
-		return fmt.Errorf("%w: %w", ErrRemote, bus.Errorf(bus.ErrVersion, "its report has version %q: upgrade this Blobbus to read it", version))
-	}
-	code, text, _ := strings.Cut(rest, " ")
-	return fmt.Errorf("%w: %w", ErrRemote, &bus.Error{Code: strings.TrimPrefix(code, "code="), Message: text})
+	return err
 }
 
 // oneLine makes text safe for a header and a terminal.
-func oneLine(text string) string {
-	text = strings.ToValidUTF8(text[:min(len(text), maxErrorText)], "")
-	return strings.TrimSpace(strings.Map(func(r rune) rune {
-		if unicode.IsControl(r) {
-			return ' '
-		}
-		return r
-	}, text))
-}
+func oneLine(text string) string { return failure.OneLine(text) }

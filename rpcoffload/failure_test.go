@@ -174,7 +174,7 @@ func TestBadReferencesAreRefused(t *testing.T) {
 		{[]string{strings.Replace(good, "bucket=blobbus", "bucket=other", 1)}, bus.ErrInvalid},
 		{[]string{strings.Replace(good, "upload=", "upload=>", 1)}, bus.ErrInvalid},
 		{[]string{strings.Replace(good, "size=", "size=-", 1)}, bus.ErrInvalid},
-		{[]string{strings.Replace(good, "v=1", "v=2", 1)}, bus.ErrVersion},
+		{[]string{strings.Replace(good, "v=1", "v=3", 1)}, bus.ErrVersion},
 	} {
 		reply := must(p.nc.RequestMsg(&nats.Msg{Subject: "x", Header: nats.Header{objectstore.RefHeader: c.refs}, Data: raw.Data}, patience))
 		_, err := p.Receive(w.ctx, reply)

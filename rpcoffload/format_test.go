@@ -34,7 +34,7 @@ func TestVersion1IsReadAndWrittenAndANewerOneRefused(t *testing.T) {
 	require.Equal(t, []any{want.Header, want.Data}, []any{got.Header, got.Data})
 
 	for _, name := range []string{"offloaded.bin", "failure.bin"} {
-		_, err = p.Receive(w.ctx, fixture(name, "v=2"))
+		_, err = p.Receive(w.ctx, fixture(name, "v=3"))
 		require.ErrorIs(t, err, bus.ErrVersion)
 		require.ErrorContains(t, err, "upgrade")
 		require.NotErrorIs(t, err, objectstore.ErrNotFound)

@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"math/rand/v2"
+	"slices"
 	"testing"
 	"time"
 
@@ -30,6 +31,9 @@ type world struct {
 	*blobtest.Installation
 	t   *testing.T
 	ctx context.Context
+
+	way     way
+	clients *[]*rpcoffload.Client
 }
 
 func start(t *testing.T, opts ...blobtest.Option) *world {
@@ -46,7 +50,7 @@ func install(t *testing.T, opts ...blobtest.Option) *world {
 	}, opts...)
 	ctx, cancel := context.WithTimeout(context.Background(), 3*patience)
 	t.Cleanup(cancel)
-	return &world{blobtest.Start(t, opts...), t, ctx}
+	return &world{blobtest.Start(t, opts...), t, ctx, wayOf(t), new([]*rpcoffload.Client)}
 }
 
 // A peer is a program with a connection of its own.
@@ -61,7 +65,8 @@ func (w *world) peer(opts ...rpcoffload.Option) *peer {
 	w.t.Helper()
 	p := &peer{nc: w.Connect(), failures: make(chan error, 100), w: w}
 	onError := rpcoffload.WithErrorHandler(func(_ *rpcoffload.Msg, err error) { p.failures <- err })
-	p.Client = must(rpcoffload.New(p.nc, append([]rpcoffload.Option{onError}, opts...)...))
+	p.Client = must(rpcoffload.New(p.nc, slices.Concat([]rpcoffload.Option{onError}, w.way.options(), opts)...))
+	*w.clients = append(*w.clients, p.Client)
 	return p
 }
 
@@ -108,6 +113,13 @@ func (w *world) until(what string, done func() bool) {
 	for deadline := time.Now().Add(patience); !done(); time.Sleep(10 * time.Millisecond) {
 		require.True(w.t, time.Now().Before(deadline), "gave up waiting until %s", what)
 	}
+}
+
+// WaitEmpty waits until no body is left, in the store or with a peer.
+func (w *world) WaitEmpty() {
+	w.t.Helper()
+	w.until("no peer serves a body", func() bool { return !slices.ContainsFunc(*w.clients, (*rpcoffload.Client).Serving) })
+	w.Installation.WaitEmpty()
 }
 
 func (w *world) waitStored(n int) {

@@ -43,15 +43,20 @@ type Msg struct {
 // A MsgHandler handles the messages of a subscription, one at a time.
 type MsgHandler func(*Msg)
 
-// Size returns the size of the body, without downloading it.
+// Size returns the size of the body, without downloading it. It is -1 for a
+// [Direct] body that comes from a reader of unknown length, until that is loaded.
 func (m *Msg) Size() int64 {
-	if m.offloaded != nil {
-		return m.offloaded.ref.Size
+	switch {
+	case m.offloaded == nil:
+		return int64(len(m.wireBody()))
+	case m.offloaded.size == unknownSize && m.Data != nil:
+		return int64(len(m.Data))
 	}
-	return int64(len(m.wireBody()))
+	return m.offloaded.size
 }
 
-// Offloaded reports whether the body travels through the store.
+// Offloaded reports whether the body travels apart from its message, through
+// the store or directly.
 func (m *Msg) Offloaded() bool { return m.offloaded != nil }
 
 // JetStream returns the delivery that m came from, or nil if it did not come
@@ -69,15 +74,20 @@ func (m *Msg) Load(ctx context.Context) error {
 	if m.Data != nil {
 		return nil
 	}
-	if err := m.readable(min(cmp.Or(m.receiver.maxSize, defaultMaxSize), math.MaxInt)); err != nil {
+	limit := min(cmp.Or(m.receiver.maxSize, defaultMaxSize), math.MaxInt-1)
+	if err := m.readable(limit); err != nil {
 		return err
 	}
 	finish := m.beginRead(ctx)
-	data, err := m.receiver.client.blobs.Get(ctx, m.offloaded.ref)
-	if err = finish(int64(len(data)), err); err == nil {
-		m.Data = data
+	data, err := m.receiver.client.get(ctx, m.offloaded, limit)
+	if err = finish(int64(len(data)), err); err != nil {
+		return err
 	}
-	return err
+	m.Data = data
+	if m.offloaded.isDirect() {
+		_ = m.Ack() // The sender need not keep what is here. If this is lost, a silence frees it.
+	}
+	return nil
 }
 
 // Open returns the body as a stream, in bounded memory; ctx governs its reads.
@@ -97,12 +107,12 @@ func (m *Msg) Open(ctx context.Context) (io.ReadCloser, error) {
 	}
 	finish := m.beginRead(ctx)
 	ctx, cancel := context.WithCancel(ctx)
-	blob, err := m.receiver.client.blobs.Open(ctx, m.offloaded.ref)
+	blob, err := m.receiver.client.open(ctx, m.offloaded, m.receiver.maxSize)
 	if err != nil {
 		cancel()
 		return nil, finish(0, err)
 	}
-	return &bodyReader{blob: blob, cancel: cancel, finish: finish}, nil
+	return &bodyReader{blob: blob, size: m.offloaded.size, cancel: cancel, finish: finish}, nil
 }
 
 // Ack drops this receiver's hold on the body, without waiting. It may be
@@ -129,6 +139,9 @@ func (m *Msg) settle(reads int, failure error, want bool) error {
 	if !due {
 		return nil
 	}
+	if m.offloaded.remote != nil {
+		return m.offloaded.remote.Ack(m.receiver.id)
+	}
 	return m.receiver.client.blobs.AckAsync(m.offloaded.ref, m.receiver.id)
 }
 
@@ -146,6 +159,9 @@ func (m *Msg) readable(limit int64) error {
 	if m.offloaded != nil && limit > 0 && m.Size() > limit {
 		return bus.Errorf(errTooLarge, "a body of %d bytes on %s is over the receiver's limit of %d: raise it with WithMaxSize", m.Size(), m.Subject, limit)
 	}
+	if m.offloaded != nil && m.offloaded.isDirect() && m.stream != nil {
+		return invalid("the message on %s has a direct body, which a stream cannot keep: send it without Direct, or with ForStream", m.Subject)
+	}
 	return m.broken
 }
 
@@ -159,7 +175,9 @@ func (m *Msg) beginRead(ctx context.Context) (finish func(n int64, err error) er
 	return func(n int64, err error) error {
 		doneWaiting()
 		m.receiver.observe(ctx, start, Transfer{Op: OpReceive, Subject: m.Subject, Header: m.Header, Key: m.offloaded.ref.Key, Bytes: n, Err: err})
-		if err != nil {
+		if err != nil && m.offloaded.size == unknownSize {
+			err = fmt.Errorf("receiving a body on %s: %w", m.Subject, err)
+		} else if err != nil {
 			err = fmt.Errorf("receiving a body of %d bytes on %s: %w", m.Size(), m.Subject, err)
 		}
 		_ = m.settle(1, err, m.offloaded.ackWhenRead) // If it is lost, the TTL frees the body.

@@ -73,6 +73,9 @@ type settings struct {
 	compress    bool
 	durable     bool
 	forStream   bool
+	direct      bool
+	sealed      bool
+	role        role
 
 	maxSize   int64
 	streaming bool
@@ -81,6 +84,15 @@ type settings struct {
 	onError func(*Msg, error)
 	hook    func(context.Context, Transfer)
 }
+
+// A role is what an outgoing message is to its sender.
+type role int
+
+const (
+	rolePublish role = iota
+	roleRequest      // the caller waits for the reply
+	roleReply        // or a forwarded request: the caller does not wait
+)
 
 func (s settings) with(opts []CallOption) *settings {
 	for _, opt := range opts {
@@ -91,8 +103,8 @@ func (s settings) with(opts []CallOption) *settings {
 
 // forOne is with for a request or a reply, which has one receiver whatever
 // the default for publishes is.
-func (s settings) forOne(opts []CallOption) *settings {
-	s.receivers, s.forStream = 1, false
+func (s settings) forOne(as role, opts []CallOption) *settings {
+	s.receivers, s.forStream, s.role = 1, false, as
 	return s.with(opts)
 }
 
@@ -143,6 +155,22 @@ func WithCompression(on bool) CallOption { return func(s *settings) { s.compress
 // that the body outlives a NATS restart or the loss of a machine.
 func Durable() CallOption { return func(s *settings) { s.durable = true } }
 
+// Direct keeps the body of a request or a reply with its sender, from whom the
+// receiver pulls it over core NATS. That needs no BlobServer and no JetStream,
+// but the sender must stay until the body has been read: drain its connection
+// before it exits. Requester and responder each choose for the bodies they send.
+//
+// A publish, a stream's message and a [Durable] body still go to the store.
+// Receivers built on the first release refuse a direct body.
+func Direct() CallOption { return func(s *settings) { s.direct = true } }
+
+// Sealed encrypts each offloaded body with a key of its own, which travels in
+// the message. Only those who can receive the message can then read the body or
+// free it. Requester and responder each choose for the bodies they send.
+//
+// Receivers built on the first release refuse a sealed body.
+func Sealed() CallOption { return func(s *settings) { s.sealed = true } }
+
 // ForStream marks a core publish that reaches a stream through a subject mapping.
 // The body is durable, and at its TTL a BlobServer searches every stream for the
 // message. A publish on a subject that a stream stores needs no such option.
@@ -175,7 +203,8 @@ func WithErrorHandler(fn func(m *Msg, err error)) CallOption {
 }
 
 // WithTransferHook calls fn after each transfer of an offloaded body, with the
-// context of the call that made it. It may be called concurrently.
+// context of the call that made it. It may be called concurrently. Sending a
+// [Direct] body ends when its receivers are done, which may be after the call.
 func WithTransferHook(fn func(context.Context, Transfer)) CallOption {
 	return func(s *settings) { s.hook = fn }
 }
@@ -185,7 +214,7 @@ type Transfer struct {
 	Op       Op
 	Subject  string
 	Header   nats.Header     // the message's own; do not change it
-	Key      objectstore.Key // zero if the body could not be stored
+	Key      objectstore.Key // zero if the body is direct or could not be stored
 	Bytes    int64           // moved, before any compression
 	Duration time.Duration
 	Err      error

@@ -5,6 +5,7 @@ import (
 	"io"
 	"maps"
 	"slices"
+	"strings"
 	"testing"
 	"testing/iotest"
 
@@ -115,7 +116,11 @@ var patterns = map[string]pattern{
 		return func(msg *nats.Msg) (nats.Header, []byte) {
 			source := iotest.DataErrReader(bytes.NewReader(msg.Data))
 			reply := must(from.RequestFrom(w.ctx, &nats.Msg{Subject: msg.Subject, Header: msg.Header}, source, rpcoffload.Streaming()))
-			require.EqualValues(w.t, len(msg.Data), reply.Size())
+			if w.way.direct && reply.Offloaded() {
+				require.EqualValues(w.t, -1, reply.Size()) // The source cannot seek.
+			} else {
+				require.EqualValues(w.t, len(msg.Data), reply.Size())
+			}
 			return reply.Header, must(io.ReadAll(must(reply.Open(w.ctx))))
 		}
 	},
@@ -166,6 +171,9 @@ func TestEverySizeInEveryPattern(t *testing.T) {
 	t.Parallel()
 	const headerBytes = len("NATS/1.0\r\nTrace: a\r\nTrace: b c\r\nx-lower: 1\r\n\r\n")
 	for _, name := range slices.Sorted(maps.Keys(patterns)) {
+		if wayOf(t).direct && !strings.HasPrefix(name, "Request") && !strings.HasPrefix(name, "micro") {
+			continue
+		}
 		t.Run(name, func(t *testing.T) {
 			w := start(t)
 			wire := w.tap("s.x")

@@ -48,6 +48,9 @@ func (c *Client) PublishFrom(ctx context.Context, msg *nats.Msg, body io.Reader,
 // and the body it arrived with. An offloaded body gains a hold and is not
 // moved, provided that m has not been acknowledged yet. A forwarded request has
 // one receiver, who answers the original requester.
+//
+// A sealed body stays sealed. A [Direct] body goes to the store unless m is a
+// request, and is then sent by this client if it has been loaded.
 func (c *Client) Forward(ctx context.Context, subject string, m *Msg, opts ...CallOption) error {
 	o, err := m.forwarded(subject)
 	if err != nil {
@@ -57,7 +60,7 @@ func (c *Client) Forward(ctx context.Context, subject string, m *Msg, opts ...Ca
 		return c.publish(ctx, o, opts)
 	}
 	o.reply = m.Reply
-	if err = c.send(ctx, c.defaults.forOne(opts), o, c.nc.PublishMsg); err == nil {
+	if err = c.send(ctx, c.defaults.forOne(roleReply, opts), o, c.nc.PublishMsg); err == nil {
 		m.answered.Store(true)
 	}
 	return err

@@ -2,30 +2,26 @@ package rpcoffload
 
 import (
 	"bytes"
+	"cmp"
 	"context"
 	"fmt"
 	"maps"
 
 	"github.com/nats-io/nats.go"
 
-	"github.com/blobbus/blobbus/bus"
 	"github.com/blobbus/blobbus/objectstore"
+	"github.com/blobbus/blobbus/rpcoffload/internal/failure"
 )
 
 // This file is the one way in for a body, whatever the pattern: unpack reads the
 // reference, admit gets the body, and handle or take passes the message on.
 
 const (
-	// magic opens every body that is not the sender's. No JSON, protobuf or
-	// msgpack value starts with it, so a receiver without this package fails
-	// where it would have taken an empty body for a valid message.
-	magic = "\xc1\xff\xff\xff\xff\xff\xff\xff\xff\xff\xff"
-
 	// stub stands in for an offloaded body.
-	stub = magic + " Blobbus offloaded this body: see the Blobbus-Ref header, and receive it with rpcoffload.\n"
+	stub = failure.Magic + " Blobbus offloaded this body: see the Blobbus-Ref header, and receive it with rpcoffload.\n"
 )
 
-func hasMagic(data []byte) bool { return bytes.HasPrefix(data, []byte(magic)) }
+func hasMagic(data []byte) bool { return bytes.HasPrefix(data, []byte(failure.Magic)) }
 
 // A receiver turns messages from the wire into the messages that were sent. It
 // is one subscription, handler or JetStream context.
@@ -75,18 +71,21 @@ func (r *receiver) unpack(raw *nats.Msg) *Msg {
 		return m
 	}
 	m.Header = unmarked(raw.Header)
-	if isFailure(raw.Header, raw.Data) {
-		m.broken = parseFailure(raw.Header.Get(errorHeader))
+	if failure.Is(raw.Header, raw.Data) {
+		m.broken = remote(failure.Parse(raw.Header))
 		return m
 	}
 	if raw.Header[objectstore.RefHeader] == nil && string(raw.Data) != stub {
 		return m
 	}
-	switch ref, err := r.client.parseRef(raw.Header); {
+	switch ref, err := r.client.parseReference(raw.Header); {
 	case err != nil:
 		m.broken = fmt.Errorf("refusing a message on %s: %w", m.Subject, err)
 	case hasMagic(raw.Data):
-		m.offloaded = &offloaded{ref: ref}
+		m.offloaded = r.client.offloadedAt(ref)
+		if m.Reply == ref.source.Subject {
+			m.Reply = "" // It is there for NATS to say that nobody got the message.
+		}
 	default:
 		// A peer without this package copied the reference onto a body of its own.
 	}
@@ -95,7 +94,7 @@ func (r *receiver) unpack(raw *nats.Msg) *Msg {
 
 // marked reports whether h has one of this package's headers.
 func marked(h nats.Header) bool {
-	return len(h) > 0 && (h[objectstore.RefHeader] != nil || h[errorHeader] != nil)
+	return len(h) > 0 && (h[objectstore.RefHeader] != nil || h[failure.Header] != nil)
 }
 
 // plain reports whether a message has nothing to do with offloading.
@@ -108,32 +107,28 @@ func unmarked(h nats.Header) nats.Header {
 	}
 	h = maps.Clone(h)
 	delete(h, objectstore.RefHeader)
-	delete(h, errorHeader)
+	delete(h, failure.Header)
 	if len(h) == 0 {
 		return nil
 	}
 	return h
 }
 
-// parseRef reads the reference in h. Anyone may have written it, so it may name
-// a message in this namespace and nothing else.
-func (c *Client) parseRef(h nats.Header) (objectstore.Ref, error) {
-	values := h[objectstore.RefHeader]
-	if len(values) != 1 {
-		return objectstore.Ref{}, bus.Errorf(bus.ErrInvalid,
-			"an offloaded message needs one %s header and this has %d: something on its way changed its headers", objectstore.RefHeader, len(values))
+func (c *Client) offloadedAt(r reference) *offloaded {
+	o := &offloaded{reference: r}
+	if r.isDirect() {
+		o.remote = c.puller.Remote(r.source)
 	}
-	ref, err := c.blobs.ParseRef(values[0])
-	if err == nil && ref.Key.Kind() != objectstore.Message {
-		return objectstore.Ref{}, bus.Errorf(bus.ErrInvalid, "the reference names %s, which is not a message's body", ref.Key)
-	}
-	return ref, err
+	return o
 }
 
 // admit makes m ready for user code: it loads the body or, when streaming,
 // checks what can be checked without it.
 func (r *receiver) admit(ctx context.Context, m *Msg) error {
 	if r.streaming {
+		if m.offloaded != nil && m.offloaded.remote != nil && m.stream == nil {
+			m.offloaded.remote.Keep(cmp.Or(r.ttl, defaultTTL))
+		}
 		return m.readable(r.maxSize)
 	}
 	return m.Load(ctx)

@@ -9,6 +9,8 @@ import (
 	"time"
 
 	"github.com/nats-io/nats.go"
+
+	"github.com/blobbus/blobbus/rpcoffload/internal/failure"
 )
 
 // Request is [nats.Conn.Request] for any size, both ways. The timeout covers
@@ -43,6 +45,9 @@ func (c *Client) RequestMsgWithContext(ctx context.Context, msg *nats.Msg, opts 
 
 // RequestFrom is [Client.RequestMsgWithContext] with the body read from a
 // reader, in bounded memory. Add [Streaming] to read the reply the same way.
+//
+// With both [Direct] and Streaming, the responder may answer while it still
+// reads, so keep body open until the reply has been read.
 func (c *Client) RequestFrom(ctx context.Context, msg *nats.Msg, body io.Reader, opts ...CallOption) (*Msg, error) {
 	o, err := outgoingFrom(msg, body)
 	if err != nil {
@@ -88,12 +93,12 @@ func (c *Client) request(ctx context.Context, o outgoing, opts []CallOption) (*M
 	msg := o.asItIs()
 	if ctx.Err() != nil || !c.small(o, opts) {
 		var err error
-		if p, err = c.packRequest(ctx, c.defaults.forOne(opts), o); err != nil {
+		if p, err = c.packRequest(ctx, c.defaults.forOne(roleRequest, opts), o); err != nil {
 			return nil, err
 		}
 		msg = *p.msg
 	}
-	raw, err := c.roundTrip(ctx, 0, msg)
+	raw, err := c.awaitReply(ctx, p, msg)
 	if err != nil {
 		c.abandon(p)
 		return nil, err
@@ -101,13 +106,40 @@ func (c *Client) request(ctx context.Context, o outgoing, opts []CallOption) (*M
 	return c.takeReply(ctx, raw, p, opts)
 }
 
+// awaitReply makes the round trip, which ends early if p is a direct body that
+// can no longer reach its receiver.
+func (c *Client) awaitReply(ctx context.Context, p packed, msg nats.Msg) (*nats.Msg, error) {
+	if p.served == nil {
+		return c.roundTrip(ctx, 0, msg)
+	}
+	waiting, cancel := context.WithCancel(ctx)
+	defer cancel()
+	defer p.served.AfterFree(func(_ int64, _ bool, err error) {
+		if err != nil {
+			cancel()
+		}
+	})()
+	raw, err := c.roundTrip(waiting, 0, msg)
+	if cause := p.served.Err(); cause != nil && ctx.Err() == nil && (err != nil || failure.Is(raw.Header, raw.Data)) {
+		return nil, fmt.Errorf("sending the body for %s: %w", msg.Subject, cause)
+	}
+	return raw, err
+}
+
 // takeReply receives the reply to request. The responder frees the request's
 // body, since it may still be reading it. But one that reports a failure may not
 // have understood the reference, so then the requester frees it.
 func (c *Client) takeReply(ctx context.Context, raw *nats.Msg, request packed, opts []CallOption) (*Msg, error) {
-	reply, err := c.defaults.derive(opts).take(ctx, raw)
-	if errors.Is(err, ErrRemote) {
+	r := c.defaults.derive(opts)
+	reply, err := r.take(ctx, raw)
+	switch err = blameResponder(err); {
+	case errors.Is(err, ErrRemote), err != nil && request.served != nil:
 		c.abandon(request)
+	case request.served != nil:
+		// The caller may reuse its bytes or close its reader once we return.
+		if request.served.Answered(); !r.streaming {
+			_ = request.served.AwaitReader(ctx) // The reply stands, whatever the responder read.
+		}
 	}
 	return reply, withContextErr(ctx, err)
 }
@@ -153,7 +185,7 @@ func (c *Client) requestMany(ctx context.Context, msg *nats.Msg, opts []CallOpti
 	if msg == nil {
 		return nats.ErrInvalidMsg
 	}
-	p, err := c.packRequest(ctx, c.defaults.forOne(append([]CallOption{WithReceivers(0)}, opts...)), outgoingOf(msg))
+	p, err := c.packRequest(ctx, c.defaults.forOne(roleRequest, append([]CallOption{WithReceivers(0)}, opts...)), outgoingOf(msg))
 	if err != nil {
 		return err
 	}
@@ -192,7 +224,7 @@ func (c *Client) requestMany(ctx context.Context, msg *nats.Msg, opts []CallOpti
 				return nats.ErrNoResponders
 			}
 			reply, err := r.take(ctx, raw)
-			if !yield(reply, withContextErr(ctx, err)) {
+			if !yield(reply, withContextErr(ctx, blameResponder(err))) {
 				return nil
 			}
 		}

@@ -238,9 +238,14 @@ func TestTransferHookSeesOnlyOffloadedBodies(t *testing.T) {
 	must(from.RequestWithContext(ctx, "x", body(10)))
 	must(from.RequestMsgWithContext(ctx, &nats.Msg{Subject: "x", Header: nats.Header{"K": {"v"}}, Data: body(big)}))
 
-	require.Len(t, transfers, 2)
-	sent, received := <-transfers, <-transfers
-	require.Equal(t, []any{rpcoffload.OpSend, "x", "render 7"}, []any{sent.Op, sent.Subject, sent.Key.Job()})
+	sent, received := next(t, transfers), next(t, transfers)
+	require.Empty(t, transfers)
+	if !w.way.direct {
+		require.Equal(t, "render 7", sent.Key.Job())
+	} else if sent.Op == rpcoffload.OpReceive {
+		sent, received = received, sent
+	}
+	require.Equal(t, []any{rpcoffload.OpSend, "x"}, []any{sent.Op, sent.Subject})
 	require.Equal(t, rpcoffload.OpReceive, received.Op)
 	for _, tr := range []rpcoffload.Transfer{sent, received} {
 		require.Equal(t, []any{int64(big), nats.Header{"K": {"v"}}, nil}, []any{tr.Bytes, tr.Header, tr.Err})
@@ -254,6 +259,8 @@ func TestManyLargeRequestsShareOneConnectionWithSmallOnes(t *testing.T) {
 	request, reply := body(16<<20), body(16<<20)
 	if info, _ := debug.ReadBuildInfo(); slices.Contains(info.Settings, debug.BuildSetting{Key: "-race", Value: "true"}) || testing.Short() {
 		request, reply = request[:5<<18], reply[:100] // The race detector makes a gibibyte each way too slow.
+	} else if wayOf(t).direct {
+		request, reply = request[:2<<20], reply[:2<<20] // A responder keeps at most 256 MiB of unread replies.
 	}
 	w := start(t, blobtest.WithNATS(embedded.Config{}))
 	from, to := w.peer(), w.peer()

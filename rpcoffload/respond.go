@@ -8,6 +8,7 @@ import (
 	"github.com/nats-io/nats.go"
 
 	"github.com/blobbus/blobbus/bus"
+	"github.com/blobbus/blobbus/rpcoffload/internal/failure"
 )
 
 // Respond is [nats.Msg.Respond] for any size. It may be called several times,
@@ -31,7 +32,8 @@ func (m *Msg) RespondMsg(msg *nats.Msg, opts ...CallOption) error {
 
 // RespondFrom is [Msg.RespondMsg] with the body read from a reader, in bounded
 // memory; msg may be nil. If the reader fails, the requester gets that error
-// and no part of the body.
+// and no part of the body. With [Direct], the reader is read as the requester
+// pulls, and a [Streaming] requester gets the error after the bytes before it.
 func (m *Msg) RespondFrom(ctx context.Context, msg *nats.Msg, body io.Reader, opts ...CallOption) error {
 	if msg == nil {
 		msg = &nats.Msg{}
@@ -52,9 +54,7 @@ func (m *Msg) RespondError(cause error) error {
 	if cause == nil {
 		return bus.Errorf(bus.ErrInvalid, "RespondError needs an error: use Respond for a success")
 	}
-	reply := failureMsg(cause)
-	reply.Subject = m.Reply
-	return m.sendReply(reply)
+	return m.sendReply(failure.Msg(m.Reply, cause))
 }
 
 func (m *Msg) answerable() error {
@@ -78,7 +78,12 @@ func (m *Msg) respondVia(ctx context.Context, o outgoing, opts []CallOption, pub
 	m.busy.Add(1)
 	defer m.busy.Add(-1)
 	o.subject = m.Reply
-	err := m.receiver.client.send(ctx, m.receiver.forOne(opts), o, publish)
+	sent := false
+	err := m.receiver.client.send(ctx, m.receiver.forOne(roleReply, opts), o, func(reply *nats.Msg) error {
+		err := publish(reply)
+		sent = err == nil
+		return err
+	})
 	if err == nil {
 		return nil
 	}
@@ -87,7 +92,9 @@ func (m *Msg) respondVia(ctx context.Context, o outgoing, opts []CallOption, pub
 	if m.offloaded == nil || m.offloaded.readFailure() == nil {
 		m.receiver.report(m, err)
 	}
-	_ = m.RespondError(err)
+	if !sent { // Otherwise the requester learns of it as it pulls.
+		_ = m.RespondError(err)
+	}
 	return err
 }
 

@@ -15,6 +15,8 @@ import (
 
 	"github.com/blobbus/blobbus/bus"
 	"github.com/blobbus/blobbus/objectstore"
+	"github.com/blobbus/blobbus/rpcoffload/internal/direct"
+	"github.com/blobbus/blobbus/rpcoffload/internal/failure"
 )
 
 // This file is the one way out for a body, whatever the pattern: pack decides
@@ -30,8 +32,6 @@ const (
 	// cleanUpTimeout bounds a call that tidies up after the caller's own has
 	// ended. If it fails, the hold's TTL does its work.
 	cleanUpTimeout = 5 * time.Second
-
-	maxLabel = 256
 )
 
 // An outgoing is a message as its sender gave it. Its body is the offloaded
@@ -67,14 +67,15 @@ func outgoingFrom(msg *nats.Msg, body io.Reader) (outgoing, error) {
 
 // A packed is a message as it goes on the wire.
 type packed struct {
-	msg       *nats.Msg
-	ref       objectstore.Ref
-	hold      string // "" unless the body is offloaded
+	msg *nats.Msg
+	reference
+	served    *direct.Body // nil unless the body stays with this client
+	hold      string       // "" unless the body is stored
 	receivers int
 	heldUntil time.Time // the hold does not run out before this
 }
 
-func (p packed) offloaded() bool { return p.hold != "" }
+func (p packed) offloaded() bool { return p.hold != "" || p.isDirect() }
 
 // room is how many bytes of body fit beside the headers h.
 func (c *Client) room(s *settings, h nats.Header) int {
@@ -114,7 +115,7 @@ func (c *Client) pack(ctx context.Context, s *settings, o outgoing) (packed, err
 	}
 	// A caller may pass on a message that it received without this package. A
 	// failure goes as it is, and a stub is forwarded like the message it stands for.
-	if isFailure(o.header, o.data) {
+	if failure.Is(o.header, o.data) {
 		return packed{msg: new(o.asItIs())}, nil
 	}
 	if string(o.data) == stub {
@@ -135,6 +136,10 @@ func (c *Client) pack(ctx context.Context, s *settings, o outgoing) (packed, err
 // readIfSmall returns r's bytes if there are at most limit, and otherwise a
 // reader of them all: r itself if it can seek, as the store makes use of that.
 func readIfSmall(r io.Reader, limit int) ([]byte, io.Reader, error) {
+	size := int64(unknownSize)
+	if body, ok := r.(*bodyReader); ok {
+		size = body.remaining()
+	}
 	head, err := io.ReadAll(io.LimitReader(r, int64(limit)+1))
 	if err != nil || len(head) <= limit {
 		return head, nil, err
@@ -144,30 +149,17 @@ func readIfSmall(r io.Reader, limit int) ([]byte, io.Reader, error) {
 			return nil, r, nil
 		}
 	}
-	return nil, io.MultiReader(bytes.NewReader(head), r), nil
+	return nil, sizedReader{io.MultiReader(bytes.NewReader(head), r), size}, nil
 }
 
-// offload stores o's body, or holds it anew if it is a blob already, and
-// returns the message that refers to it.
+// offload places o's body, and returns the message that refers to it.
 func (c *Client) offload(ctx context.Context, s *settings, o outgoing) (packed, error) {
 	if err := c.checkSendable(o); err != nil {
 		return packed{}, err
 	}
-	start := time.Now()
-	info, hold, err := c.store(ctx, s, o)
-	transfer := Transfer{Op: OpSend, Subject: o.subject, Header: o.header, Key: info.Key, Bytes: info.Size, Err: err}
-	if hold != objectstore.DeliveryHold {
-		transfer.Op, transfer.Key, transfer.Bytes = OpForward, o.from.offloaded.ref.Key, 0
-	}
-	s.observe(ctx, start, transfer)
+	p, err := c.place(ctx, s, o)
 	if err != nil {
 		return packed{}, fmt.Errorf("offloading the body for %s: %w", o.subject, err)
-	}
-
-	p := packed{ref: c.blobs.Ref(info), hold: hold, heldUntil: start.Add(cmp.Or(s.ttl, defaultTTL))}
-	p.ref.Hold = ""
-	if s.receivers > 0 && !s.forStream {
-		p.ref.Hold, p.receivers = hold, s.receivers
 	}
 	if err := ctx.Err(); err != nil {
 		c.abandon(p) // The caller gave up during the upload, and the message was never sent.
@@ -175,8 +167,11 @@ func (c *Client) offload(ctx context.Context, s *settings, o outgoing) (packed, 
 	}
 	header := make(nats.Header, len(o.header)+1)
 	maps.Copy(header, o.header)
-	header.Set(objectstore.RefHeader, p.ref.String())
+	header.Set(objectstore.RefHeader, p.encode(c.blobs.Bus().Namespace()))
 	p.msg = &nats.Msg{Subject: o.subject, Reply: o.reply, Header: header, Data: []byte(stub)}
+	if p.served != nil && s.role == roleReply && o.reply == "" {
+		p.msg.Reply = p.source.Subject // If the requester has gone, NATS says so there.
+	}
 	return p, nil
 }
 
@@ -195,45 +190,16 @@ func (c *Client) checkSendable(o outgoing) error {
 	return nil
 }
 
-func (c *Client) store(ctx context.Context, s *settings, o outgoing) (info objectstore.Info, hold string, err error) {
-	holding := []objectstore.HoldOption{objectstore.WithTTL(cmp.Or(s.ttl, defaultTTL))}
-	if s.forStream {
-		holding = append(holding, objectstore.ForStream(o.subject))
-	} else {
-		holding = append(holding, objectstore.WithReceivers(s.receivers), objectstore.ForPublish(o.subject))
-	}
-	if s.durable {
-		holding = append(holding, objectstore.Durable())
-	}
-
-	if o.from != nil {
-		hold = "forward-" + newID()
-		info, err = c.blobs.Hold(ctx, o.from.offloaded.ref.Key, hold, holding...)
-		if !errors.Is(err, objectstore.ErrNotFound) || o.from.Data == nil {
-			return info, hold, err
-		}
-		o.data = o.from.Data // The blob has been freed, but this receiver still has its bytes.
-	}
-
-	opts := []objectstore.PutOption{objectstore.WithKind(objectstore.Message), objectstore.WithCompression(s.compress)}
-	if len(o.subject) <= maxLabel {
-		opts = append(opts, objectstore.WithLabel(oneLine(o.subject)))
-	}
-	for _, opt := range holding {
-		opts = append(opts, opt)
-	}
-	if o.reader != nil {
-		info, err = c.blobs.Put(ctx, s.job, o.reader, opts...)
-	} else {
-		info, err = c.blobs.PutBytes(ctx, s.job, o.data, opts...)
-	}
-	return info, objectstore.DeliveryHold, err
-}
+var errAbandoned = errors.New("the sender gave up before the body was read")
 
 // abandon frees the body of a message that nobody is going to read.
 func (c *Client) abandon(p packed) {
 	switch {
 	case !p.offloaded():
+	case p.served != nil:
+		p.served.Free(errAbandoned)
+	case p.isDirect():
+		_ = c.puller.Remote(p.source).Ack("sender")
 	case p.receivers == 1:
 		// Acknowledge in place of the only receiver. Unlike a release, that needs no answer.
 		_ = c.blobs.AckAsync(p.ref, "sender")
@@ -250,8 +216,19 @@ func (c *Client) send(ctx context.Context, s *settings, o outgoing, publish func
 	if err != nil {
 		return err
 	}
-	if err = publish(p.msg); err != nil {
+	switch err = publish(p.msg); {
+	case err != nil:
 		c.abandon(p)
+		return err
+	case p.served == nil:
+		return nil
+	case c.nc.IsDraining():
+		err = p.served.AwaitReceivers(ctx) // The connection stays open only while a handler runs.
+	default:
+		err = p.served.AwaitReader(ctx)
 	}
-	return err
+	if err != nil {
+		return fmt.Errorf("sending the body for %s: %w", o.subject, err)
+	}
+	return nil
 }

@@ -76,7 +76,11 @@ func route[Req, Resp any](s *Server, op string, serve func(context.Context, Req)
 		start := time.Now()
 		ctx, cancel := context.WithTimeout(ctx, callLimit)
 		defer cancel()
-		resp, err := serve(ctx, req)
+		var resp Resp
+		err := s.checkSecret(ctx, req)
+		if err == nil {
+			resp, err = serve(ctx, req)
+		}
 		if errors.Is(err, context.Canceled) || errors.Is(err, context.DeadlineExceeded) {
 			err = bus.Errorf(wire.ErrUnavailable, "the BlobServer could not finish the call: %w", err)
 		}

@@ -76,6 +76,8 @@ type HoldSpec struct {
 	Receivers int           `msgpack:"receivers,omitempty"`
 	Subject   string        `msgpack:"subject,omitempty"`   // the reference will go to a stream on this subject
 	Published string        `msgpack:"published,omitempty"` // the reference will be published on this subject, which a stream may capture
+
+	Secret string `msgpack:"secret,omitempty"` // of a sealed hold
 }
 
 // MaxTTL keeps deadlines far from overflow.
@@ -175,6 +177,8 @@ type Abort struct {
 	Bucket string `msgpack:"bucket"`
 	Upload string `msgpack:"upload"`
 	Key    Key    `msgpack:"key,omitempty"`
+
+	Secret string `msgpack:"secret,omitempty"` // of a sealed hold
 }
 
 // Unsend removes a chunk that was stored out of order, before the commit.
@@ -234,6 +238,8 @@ type ChangeHold struct {
 	Hold   string        `msgpack:"hold"`
 	TTL    time.Duration `msgpack:"ttl,omitempty"`
 	Caller Caller        `msgpack:"caller"`
+
+	Secret string `msgpack:"secret,omitempty"` // of a sealed hold
 }
 
 // Ack says that one receiver is done with a blob.
@@ -241,6 +247,8 @@ type Ack struct {
 	Key      Key    `msgpack:"key"`
 	Hold     string `msgpack:"hold"`
 	Receiver string `msgpack:"receiver"`
+
+	Secret string `msgpack:"secret,omitempty"` // of a sealed hold
 }
 
 // Bind ties a hold to a message in a stream.
@@ -251,6 +259,8 @@ type Bind struct {
 	Sequence uint64 `msgpack:"sequence"`
 	// Domain is the one in the publish's acknowledgement, and nil if that is not known.
 	Domain *string `msgpack:"domain,omitempty"`
+
+	Secret string `msgpack:"secret,omitempty"` // of a sealed hold
 }
 
 // Delete removes a blob. A put after Revision is spared, so a late repeat of

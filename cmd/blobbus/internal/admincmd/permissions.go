@@ -15,6 +15,7 @@ import (
 	"github.com/blobbus/blobbus/cmd/blobbus/internal/usage"
 	"github.com/blobbus/blobbus/logship"
 	"github.com/blobbus/blobbus/objectstore/server"
+	"github.com/blobbus/blobbus/rpcoffload"
 )
 
 func permissionsCommand(a *cli.App) *cobra.Command {
@@ -55,7 +56,8 @@ A service that takes and gives oversized messages is both sender and receiver.`,
 		}
 		// A user may answer the requests that it gets, however late and often.
 		g := grant{Responses: map[string]any{"max": -1, "expires": "1h"}}
-		g.Add(bus.Permissions{Publish: *subjects, Subscribe: append(*subjects, cmp.Or(a.Connection.InboxPrefix, "_INBOX")+".>")})
+		inbox := cmp.Or(a.Connection.InboxPrefix, "_INBOX")
+		g.Add(bus.Permissions{Publish: *subjects, Subscribe: append(*subjects, inbox+".>")})
 		for _, name := range roles {
 			if !slices.Contains(cmd.ValidArgs, name) {
 				return usage.Errorf("%q is not a role: use %s", name, strings.Join(cmd.ValidArgs, ", "))
@@ -66,6 +68,7 @@ A service that takes and gives oversized messages is both sender and receiver.`,
 				return usage.Error{Err: err}
 			}
 			g.Add(store)
+			g.Add(rpcoffload.Permissions(b, role, inbox))
 			g.Add(cachenode.Permissions(b, role))
 			g.Add(logship.Permissions(b, role))
 		}

@@ -27,6 +27,7 @@ func Commands(a *cli.App) []*cobra.Command {
 // sendFlags are a sender's choices for an oversized body.
 type sendFlags struct {
 	compress, durable bool
+	direct, sealed    bool
 	ttl               time.Duration
 }
 
@@ -34,6 +35,13 @@ func (f *sendFlags) addFlags(flags *pflag.FlagSet) {
 	flags.BoolVar(&f.compress, "compress", false, "compress an oversized body, for a slow link")
 	flags.BoolVar(&f.durable, "durable", false, "copy an oversized body to the HA tier before sending")
 	settings.DurationVar(flags, &f.ttl, "ttl", 5*time.Minute, "how long an oversized body waits for its receivers")
+	flags.BoolVar(&f.sealed, "sealed", false, "encrypt an oversized body, so that only the message's receivers can read it")
+}
+
+// addRequestFlags adds the flags of a request or a reply.
+func (f *sendFlags) addRequestFlags(cmd *cobra.Command) {
+	f.addFlags(cmd.Flags())
+	cmd.Flags().BoolVar(&f.direct, "direct", false, "serve an oversized body from this process, which needs no BlobServer")
 }
 
 // messageClient connects. The flags, if any, become the client's defaults.
@@ -45,7 +53,16 @@ func messageClient(a *cli.App, f *sendFlags) (*rpcoffload.Client, error) {
 		if f.ttl <= 0 {
 			return nil, usage.Errorf("--ttl must be more than 0")
 		}
+		if f.direct && f.durable {
+			return nil, usage.Errorf("a durable body waits in the store: give either --direct or --durable")
+		}
 		opts = append(opts, rpcoffload.WithCompression(f.compress), rpcoffload.WithTTL(f.ttl))
+		if f.direct {
+			opts = append(opts, rpcoffload.Direct())
+		}
+		if f.sealed {
+			opts = append(opts, rpcoffload.Sealed())
+		}
 		if f.durable {
 			opts = append(opts, rpcoffload.Durable())
 		}

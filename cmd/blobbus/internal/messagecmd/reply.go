@@ -2,6 +2,7 @@ package messagecmd
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"io"
 	"os"
@@ -37,7 +38,7 @@ requester gets an error and none of its output.`,
 		listen  listener
 		maxSize int64
 	)
-	send.addFlags(cmd.Flags())
+	send.addRequestFlags(cmd)
 	listen.addFlags(cmd.Flags(), "blobbus-reply")
 	echo := cmd.Flags().Bool("echo", false, "answer with the request's own body and headers")
 	command := cmd.Flags().String("command", "", "pipe each request through this shell command, `CMD`")
@@ -77,9 +78,25 @@ requester gets an error and none of its output.`,
 		}
 		defer context.AfterFunc(cmd.Context(), func() { stopListening(a, sub) })()
 		<-closed
-		return whyClosed(a)
+		if err := whyClosed(a); err != nil || !send.direct {
+			return err
+		}
+		return finishServing(a.Conn)
 	}
 	return cmd
+}
+
+// finishServing drains the connection, which waits for the direct replies that
+// requesters are still pulling.
+func finishServing(nc *nats.Conn) error {
+	closed := nc.StatusChanged(nats.CLOSED)
+	if nc.Drain() == nil {
+		<-closed
+	}
+	if errors.Is(nc.LastError(), nats.ErrDrainTimeout) {
+		return errors.New("stopped before a requester had read its direct reply")
+	}
+	return nil
 }
 
 func stopListening(a *cli.App, sub *nats.Subscription) {

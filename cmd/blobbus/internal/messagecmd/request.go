@@ -30,7 +30,7 @@ func requestCommand(a *cli.App) *cobra.Command {
 		send    sendFlags
 		timeout time.Duration
 	)
-	send.addFlags(cmd.Flags())
+	send.addRequestFlags(cmd)
 	headers := messageHeaderFlag(cmd)
 	settings.DurationVar(cmd.Flags(), &timeout, "timeout", 5*time.Minute, "how long to wait for the reply once the request is sent")
 	cmd.RunE = func(cmd *cobra.Command, args []string) error {
@@ -54,7 +54,7 @@ func requestCommand(a *cli.App) *cobra.Command {
 		if err != nil {
 			return err
 		}
-		reply, err := request(ctx, a, rpc, msg, body, timeout)
+		reply, err := request(ctx, a, rpc, msg, body, timeout, send.direct)
 		if err != nil {
 			return err
 		}
@@ -71,7 +71,7 @@ func requestCommand(a *cli.App) *cobra.Command {
 }
 
 // request sends body, however long that takes, and then waits up to timeout.
-func request(ctx context.Context, a *cli.App, rpc *rpcoffload.Client, msg *nats.Msg, body io.Reader, timeout time.Duration) (*rpcoffload.Msg, error) {
+func request(ctx context.Context, a *cli.App, rpc *rpcoffload.Client, msg *nats.Msg, body io.Reader, timeout time.Duration, direct bool) (*rpcoffload.Msg, error) {
 	blobs, err := a.Blobs()
 	if err != nil {
 		return nil, err
@@ -95,7 +95,17 @@ func request(ctx context.Context, a *cli.App, rpc *rpcoffload.Client, msg *nats.
 			timer.Reset(timeout)
 		}
 	}
-	reply, err := rpc.RequestFrom(ctx, msg, terminal.MeterBody(body, -1, update, read), rpcoffload.Streaming(),
+	progress := update
+	if direct {
+		// The body moves only as the responder reads it, so a stall counts as waiting.
+		progress = func(done, total int64) {
+			update(done, total)
+			if done > a.Conn.MaxPayload() {
+				timer.Reset(timeout)
+			}
+		}
+	}
+	reply, err := rpc.RequestFrom(ctx, msg, terminal.MeterBody(body, -1, progress, read), rpcoffload.Streaming(),
 		rpcoffload.WithTransferHook(func(_ context.Context, t rpcoffload.Transfer) {
 			if t.Op == rpcoffload.OpSend {
 				timer.Reset(timeout)

@@ -1,0 +1,261 @@
+package direct
+
+import (
+	"bytes"
+	"cmp"
+	"context"
+	"crypto/rand"
+	"io"
+	"strconv"
+	"strings"
+	"sync"
+	"time"
+
+	"github.com/nats-io/nats.go"
+
+	"github.com/blobbus/blobbus/bus"
+	"github.com/blobbus/blobbus/rpcoffload/internal/failure"
+	"github.com/blobbus/blobbus/rpcoffload/internal/wrap"
+)
+
+const (
+	// keptLimit bounds the bytes that a Sender keeps after their callers have
+	// returned. One larger body may be kept if it is alone.
+	keptLimit = 256 << 20
+
+	// roomLimit is how long a copy waits for room while nothing is freed. By then
+	// the bodies of silent receivers have gone.
+	roomLimit = Silence + absence
+
+	maxHolds      = 1024 // on one body
+	maxReceiverID = 256
+	sweepInterval = 250 * time.Millisecond
+)
+
+var (
+	errGone   = bus.Errorf(failure.ErrNotFound, "the sender no longer has the body: it gave up, the body's TTL passed, or its receivers have acknowledged it")
+	errSilent = bus.Errorf(failure.ErrUnavailable, "the receiver stopped pulling the body: it has died or lost its connection")
+	errNoRoom = bus.Errorf(failure.ErrFull, "%d MiB of direct replies are waiting for requesters that do not read them: read each reply as it arrives, or use the store", keptLimit>>20)
+	errUnread = bus.Errorf(failure.ErrUnavailable, "nobody pulled the body in time: its receiver is gone, is far behind, or does not use rpcoffload")
+)
+
+// A Sender serves the bodies of one client. It starts with the first of them
+// and ends with the connection.
+type Sender struct {
+	nc       *nats.Conn
+	listener *listener
+
+	mu       sync.Mutex
+	holds    map[string]*hold // by subject
+	kept     int64
+	waiting  int           // calls that wait for bodies to be freed
+	freed    chan struct{} // closed and replaced whenever a body is freed
+	sweeping bool
+}
+
+// A hold is one subject on which a body is served, with its own receivers. The
+// body is freed with its last hold.
+type hold struct {
+	body      *Body
+	receivers int // 0 if they are not counted
+	acked     map[string]bool
+	since     time.Time
+	expires   time.Time
+	heard     time.Time // zero until a receiver has sent something
+}
+
+// NewSender returns a Sender. It does not use the network.
+func NewSender(b *bus.Bus) *Sender {
+	s := &Sender{nc: b.Conn(), holds: map[string]*hold{}, freed: make(chan struct{})}
+	s.listener = &listener{nc: s.nc, prefix: b.Subject("direct", s.nc.NewInbox(), ""), serve: s.serve, busy: s.Busy, idle: s.awaitIdle}
+	return s
+}
+
+// An Offer is a body to be served.
+type Offer struct {
+	Data   []byte
+	Reader io.Reader // in place of Data; it is read once, as the receiver pulls
+	Key    *wrap.Key // seals the body, unless it is nil
+
+	// Lent says that Data stays valid until the caller frees or detaches the
+	// body. Otherwise the Sender keeps a copy.
+	Lent bool
+
+	Receivers int
+	TTL       time.Duration
+}
+
+// Serve starts to serve a body. If it has to keep a copy, it waits for room.
+func (s *Sender) Serve(ctx context.Context, o Offer) (*Body, error) {
+	if o.Reader != nil && o.Receivers != 1 {
+		return nil, errOneReceiver
+	}
+	chunk := int(max(minChunk, min(bestChunk, cmp.Or(s.nc.MaxPayload(), maxChunk)-1024)))
+	b := &Body{
+		Source: Source{Subject: s.listener.prefix + rand.Text(), Chunk: chunk, Window: min(windowBytes/chunk, maxWindow)},
+		sender: s, ttl: o.TTL, holds: map[string]*hold{}, data: o.Data, key: o.Key,
+	}
+	b.life, b.end = context.WithCancelCause(context.Background())
+	if o.Reader != nil {
+		b.stream = newStream(b, o.Reader)
+	} else if !o.Lent {
+		size := int64(len(o.Data))
+		if err := s.await(ctx, func() bool { return s.kept == 0 || s.kept+size <= keptLimit }, func() { s.kept += size }); err != nil {
+			return nil, err
+		}
+		b.data, b.kept = bytes.Clone(o.Data), size
+	}
+	// Add the hold before looking at the connection. A drain that starts later
+	// then finds the body, and one that started earlier is seen by listen.
+	s.mu.Lock()
+	s.addHold(b, b.Subject, o.Receivers)
+	s.mu.Unlock()
+	if err := s.listener.listen(); err != nil {
+		b.Free(err)
+		return nil, err
+	}
+	if b.stream != nil {
+		go b.stream.produce()
+	}
+	return b, nil
+}
+
+// await calls then, under the lock, once freed bodies have made ready true.
+func (s *Sender) await(ctx context.Context, ready func() bool, then func()) error {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	for stuck := false; !ready(); {
+		if err := ctx.Err(); err != nil {
+			return err
+		} else if stuck {
+			return errNoRoom
+		}
+		freed := s.freed
+		s.waiting++
+		s.mu.Unlock()
+		select {
+		case <-freed:
+		case <-ctx.Done():
+		case <-time.After(roomLimit):
+			stuck = true
+		}
+		s.mu.Lock()
+		s.waiting--
+	}
+	then()
+	return nil
+}
+
+// Busy reports whether any body is being served.
+func (s *Sender) Busy() bool {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	return len(s.holds) > 0
+}
+
+// awaitIdle returns once no body is left, at the latest when the connection closes.
+func (s *Sender) awaitIdle() {
+	for s.Busy() {
+		_ = s.await(context.Background(), func() bool { return len(s.holds) == 0 }, func() {})
+	}
+}
+
+func (s *Sender) addHold(b *Body, subject string, receivers int) {
+	now := time.Now()
+	h := &hold{body: b, receivers: receivers, acked: map[string]bool{}, since: now, expires: now.Add(b.ttl)}
+	s.holds[subject], b.holds[subject] = h, h
+	if !s.sweeping {
+		s.sweeping = true
+		time.AfterFunc(sweepInterval, s.sweep)
+	}
+}
+
+// dropHold ends a hold, for a cause that is nil if its receivers are done.
+func (s *Sender) dropHold(subject string, cause error) {
+	b := s.holds[subject].body
+	delete(s.holds, subject)
+	if delete(b.holds, subject); len(b.holds) > 0 {
+		return
+	}
+	s.kept -= b.kept
+	b.end(cause)
+	close(s.freed)
+	s.freed = make(chan struct{})
+}
+
+// sweep drops the holds whose receivers have gone.
+func (s *Sender) sweep() {
+	status, now := s.nc.Status(), time.Now()
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	for subject, h := range s.holds {
+		heard := !h.heard.IsZero()
+		switch silent := now.Sub(cmp.Or(h.heard, h.since)) > Silence; {
+		case status == nats.CLOSED:
+			s.dropHold(subject, nats.ErrConnectionClosed)
+		case heard && silent && (h.receivers == 1 || now.After(h.expires)):
+			s.dropHold(subject, errSilent)
+		case !heard && now.After(h.expires),
+			silent && s.waiting > 0 && h.body.kept > 0: // It is in the way of a reply or a drain.
+			s.dropHold(subject, errUnread)
+		}
+	}
+	if s.sweeping = len(s.holds) > 0; s.sweeping {
+		time.AfterFunc(sweepInterval, s.sweep)
+	}
+}
+
+// serve answers one message from a receiver.
+func (s *Sender) serve(m *nats.Msg) {
+	verb, argument, _ := strings.Cut(string(m.Data), " ")
+	b, answer, err := s.apply(m, verb, argument)
+	switch {
+	case m.Reply == "":
+	case err != nil:
+		refuse(m, err)
+	case verb == "pull":
+		b.pull(m, argument)
+	default:
+		_ = m.Respond([]byte(answer)) // The receiver asks again.
+	}
+}
+
+// apply does what a message means for its hold.
+func (s *Sender) apply(m *nats.Msg, verb, argument string) (b *Body, answer string, err error) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	h := s.holds[m.Subject]
+	if h == nil {
+		return nil, "", errGone
+	}
+	if len(m.Data) == 0 && m.Header.Get("Status") == "503" {
+		// The message named its source as its reply subject, and NATS found nobody to give it to.
+		s.dropHold(m.Subject, nil)
+		return nil, "", errGone
+	}
+	h.heard = time.Now()
+	switch verb {
+	case "pull", "renew":
+	case "ack":
+		if h.receivers > 0 && len(argument) <= maxReceiverID {
+			if h.acked[argument] = true; len(h.acked) >= h.receivers {
+				s.dropHold(m.Subject, nil)
+			}
+		}
+	case "hold":
+		switch receivers, err := strconv.ParseUint(argument, 10, 20); {
+		case err != nil || len(h.body.holds) >= maxHolds:
+			return nil, "", bus.Errorf(bus.ErrInvalid, "a body can be forwarded %d times, each with a number of receivers", maxHolds-1)
+		case h.body.stream != nil && receivers != 1:
+			return nil, "", errOneReceiver
+		default:
+			answer = s.listener.prefix + rand.Text()
+			s.addHold(h.body, answer, int(receivers))
+		}
+	default:
+		err = bus.Errorf(bus.ErrInvalid, "the sender of a direct body does not know the request %.16q", verb)
+	}
+	return h.body, answer, err
+}
+
+func refuse(m *nats.Msg, cause error) { _ = m.RespondMsg(failure.Msg(m.Reply, cause)) }
