@@ -4,9 +4,12 @@ package e2e_test
 
 import (
 	"bytes"
+	"context"
 	"net/http"
 	"os"
+	"strings"
 	"testing"
+	"time"
 
 	"github.com/nats-io/nats.go/jetstream"
 	"github.com/stretchr/testify/assert"
@@ -93,4 +96,66 @@ func TestSlowGrowingFromOneNodeToThreeLosesNothing(t *testing.T) {
 		require.NoError(c, err)
 	})
 	requireNextMessage(t, consumer, random(3, 2<<20))
+}
+
+func TestSlowStatusTellsWhatIsDownAndPutsWaitForTheCluster(t *testing.T) {
+	t.Parallel()
+	ctx, nodes := t.Context(), newServeCluster(t, "--local-quota", "3GiB")
+	for _, n := range nodes {
+		n.start()
+	}
+	for _, n := range nodes {
+		n.await("/readyz", http.StatusOK)
+	}
+	// This client stays on the first node, whatever becomes of the others.
+	blobs := client(t, dialURL(t, nodes[0].nats))
+	eventually(t, func(c *assert.CollectT) { requireHealthy(c, blobs) })
+
+	t.Log("One node of three is dead.")
+	nodes[2].stop(os.Kill)
+	eventually(t, func(c *assert.CollectT) {
+		status, err := blobs.Status(ctx)
+		require.NoError(c, err)
+		require.False(c, status.Stale)
+		require.Len(c, status.Warnings, 5)
+		for _, b := range status.Buckets {
+			if b.Tier == objectstore.HATier {
+				require.Equal(c, 2, b.CurrentReplicas)
+				require.Contains(c, b.Error, "node-2")
+			} else if strings.HasSuffix(b.Name, "_2") {
+				require.True(c, b.SizeUnknown)
+				require.Equal(c, "node-2", b.Node)
+				require.Positive(c, b.MaxBytes)
+			}
+		}
+	})
+	require.Contains(t, nodes[0].await("/metrics", http.StatusOK), `blobbus_bucket_up{bucket="blobbus_artifacts_2",tier="local"} 0`)
+
+	t.Log("Two are dead, so the ledger has no leader.")
+	nodes[1].stop(os.Kill)
+	eventually(t, func(c *assert.CollectT) {
+		status, err := blobs.Status(ctx)
+		require.NoError(c, err)
+		require.True(c, status.Stale)
+	})
+
+	t.Log("The cluster forms again, and a new client's put waits for it.")
+	nodes[0].stop(os.Kill)
+	nodes[0].start()
+	blobs = client(t, dialURL(t, nodes[0].nats))
+	eventually(t, func(c *assert.CollectT) {
+		brief, cancel := context.WithTimeout(ctx, 3*time.Second)
+		defer cancel()
+		_, err := blobs.PutBytes(brief, "job", random(1, 1000))
+		require.ErrorIs(c, err, context.DeadlineExceeded)
+		require.ErrorContains(c, err, "the BlobServer is starting")
+	})
+	stored := make(chan error, 1)
+	go func() {
+		_, err := blobs.PutBytes(ctx, "job", random(1, 1000))
+		stored <- err
+	}()
+	nodes[1].start()
+	nodes[2].start()
+	require.NoError(t, <-stored)
 }

@@ -11,7 +11,8 @@ import (
 )
 
 const (
-	layoutLife = time.Minute
+	layoutLife     = time.Minute
+	checkDiskLimit = 2 * time.Second
 	// How long a bucket is passed over after a failure.
 	avoidFull = 100 * time.Millisecond
 	avoidDown = 10 * time.Second
@@ -72,4 +73,16 @@ func (p *placer) pick(lists ...[]string) (bucket string) {
 		}
 	}
 	return bucket
+}
+
+// checkDisk asks a BlobServer whether the disk is full. With several local
+// buckets there is no need, because the upload moves to another.
+func (p *put) checkDisk(ctx context.Context) error {
+	if len(p.layout.Buckets[wire.ClassOf(p.kind)]) > 1 {
+		return nil
+	}
+	ctx, cancel := context.WithTimeout(ctx, checkDiskLimit)
+	defer cancel()
+	_, err := call[bool](ctx, p.Client, wire.OpMakeRoom, wire.MakeRoom{})
+	return err
 }

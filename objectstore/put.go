@@ -206,6 +206,7 @@ func (p *put) upload(ctx context.Context) (info Info, move bool, err error) {
 		return p.tell(ctx, wire.OpUnsend, wire.Unsend{Bucket: up.Bucket, Upload: up.ID, Sequence: seq})
 	}
 	if !wire.InMemory(up.Bucket) {
+		up.CheckDisk = p.checkDisk
 		up.MakeRoom = func(ctx context.Context) bool {
 			freed, _ := call[bool](ctx, p.Client, wire.OpMakeRoom, wire.MakeRoom{Bucket: up.Bucket, Bytes: int64(8 * p.chunkSize)})
 			return freed

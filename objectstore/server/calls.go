@@ -21,14 +21,15 @@ const (
 // server's own id, for a caller that wants no other.
 func (s *Server) listen() error {
 	holds, jobs, lookups := holdCalls{&s.parts}, jobCalls{&s.parts}, lookupCalls{&s.parts}
+	disk := diskGuard{&s.parts}
 	for _, subscribe := range []func() error{
 		route(s, wire.OpLayout, s.committer.Layout),
-		route(s, wire.OpBegin, s.committer.Begin),
-		route(s, wire.OpCommit, holds.commit),
+		route(s, wire.OpBegin, disk.begin),
+		route(s, wire.OpCommit, disk.commit),
 		route(s, wire.OpCopy, lookups.launchRepair(repair.MissingCopies)),
 		route(s, wire.OpAbort, s.committer.Abort),
 		route(s, wire.OpUnsend, s.committer.Unsend),
-		route(s, wire.OpMakeRoom, s.quota.MakeRoom),
+		route(s, wire.OpMakeRoom, disk.makeRoom),
 		route(s, wire.OpLocate, lookups.locate),
 		route(s, wire.OpReport, lookups.launchRepair(repair.EveryByte)),
 		route(s, wire.OpStat, lookups.stat),

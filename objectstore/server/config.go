@@ -57,6 +57,11 @@ type Config struct {
 	// MaxBlobSize is at most, and if zero, 1 TiB.
 	MaxBlobSize int64
 
+	// CheckSpace, if set, says whether the disk of a nats-server in this process
+	// has room for so many bytes. Use the method of that name in package embedded.
+	// Without it, a full disk is noticed only after a write has failed.
+	CheckSpace func(bytes int64) error
+
 	Logger *slog.Logger // nil for silence
 	// Observe, if set, is told of each operation. It is called from many
 	// goroutines and must not block.
@@ -89,6 +94,8 @@ func (c Config) withDefaults() (Config, error) {
 		return c, wire.Invalid("JetStream cannot keep %d replicas: use 1 to 5", c.Replicas)
 	case c.LocalBuckets > 64:
 		return c, wire.Invalid("%d local buckets are too many: use at most 64", c.LocalBuckets)
+	case c.MaxBlobSize > wire.MaxBlobSize:
+		return c, wire.Invalid("the blob size limit can only be lowered: use at most 1 TiB")
 	case max(c.Retention, c.KeepAfterStream, c.UploadTimeout, c.Grace, c.ScrubInterval) > wire.MaxTTL:
 		return c, wire.Invalid("a duration is over the limit: use at most 100 years")
 	}
@@ -100,7 +107,7 @@ func (c Config) withDefaults() (Config, error) {
 	c.ScrubRate = cmp.Or(c.ScrubRate, 16<<20)
 	c.MemoryQuota = cmp.Or(c.MemoryQuota, 256<<20)
 	c.MaxAwaitingCopy = cmp.Or(c.MaxAwaitingCopy, 1<<30)
-	c.MaxBlobSize = min(cmp.Or(c.MaxBlobSize, wire.MaxBlobSize), wire.MaxBlobSize)
+	c.MaxBlobSize = cmp.Or(c.MaxBlobSize, wire.MaxBlobSize)
 	c.Logger = cmp.Or(c.Logger, slog.New(slog.DiscardHandler))
 	return c, nil
 }

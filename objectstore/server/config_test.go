@@ -10,7 +10,7 @@ import (
 )
 
 func TestImpossibleSettingsAreRefused(t *testing.T) {
-	for _, cfg := range []Config{{Retention: -1}, {Replicas: 6}, {LocalBuckets: 65}, {JobQuota: -1}, {Namespace: "a.b"}, {Domain: "a b"}} {
+	for _, cfg := range []Config{{Retention: -1}, {Replicas: 6}, {LocalBuckets: 65}, {JobQuota: -1}, {MaxBlobSize: 2 << 40}, {Namespace: "a.b"}, {Domain: "a b"}} {
 		_, err := Start(t.Context(), &nats.Conn{}, cfg)
 		require.ErrorIs(t, err, bus.ErrInvalid, "%+v", cfg)
 	}

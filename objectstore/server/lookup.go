@@ -46,7 +46,11 @@ func (c lookupCalls) locate(ctx context.Context, req wire.Locate) (wire.Located,
 		return r.Touch(c.cfg.Retention, c.cat.Ledger.Now()), nil
 	}
 	if err == nil && r.Touch(c.cfg.Retention, c.cat.Ledger.Now()) != r {
-		r, err = c.cat.Update(ctx, req.Key, ledger.MustLive(req.Key, touch))
+		touched, touchErr := c.cat.Update(ctx, req.Key, ledger.MustLive(req.Key, touch))
+		// On a full disk the read goes on, without renewing the blob's retention.
+		if touchErr == nil || c.disk.Check(ctx) == nil {
+			r, err = touched, touchErr
+		}
 	}
 	for err == nil && req.Verify && !r.Verified && !r.Lost {
 		_, err = c.repairer.Launch(r, repair.EveryByte).Poll(ctx)

@@ -15,6 +15,7 @@ import (
 	"github.com/blobbus/blobbus/bus"
 	"github.com/blobbus/blobbus/objectstore/internal/catalog"
 	"github.com/blobbus/blobbus/objectstore/internal/commit"
+	"github.com/blobbus/blobbus/objectstore/internal/health"
 	"github.com/blobbus/blobbus/objectstore/internal/housekeeping"
 	"github.com/blobbus/blobbus/objectstore/internal/jsapi"
 	"github.com/blobbus/blobbus/objectstore/internal/ledger"
@@ -44,6 +45,8 @@ type Server struct {
 type parts struct {
 	cfg       Config
 	cat       *catalog.Catalog
+	buckets   *health.Buckets
+	disk      *health.Disk
 	quota     *quota.Quota
 	repairer  *repair.Repairer
 	committer *commit.Committer
@@ -70,9 +73,12 @@ func Start(ctx context.Context, nc *nats.Conn, cfg Config) (*Server, error) {
 	}
 	id := wire.NewID()
 	log := cfg.Logger.With("namespace", b.Namespace(), "server", id)
+	starting := &standby{bus: b}
+	defer starting.close()
 	plan, err := provision.Run(ctx, api, provision.Config{
 		DisableHA: cfg.DisableHA, Replicas: cfg.Replicas, LocalBuckets: cfg.LocalBuckets,
 		LocalQuota: cfg.LocalQuota, HAQuota: cfg.HAQuota, MemoryQuota: cfg.MemoryQuota, MaxBlobSize: cfg.MaxBlobSize,
+		Waiting: starting.wait,
 	}, log)
 	if err != nil {
 		return nil, err
@@ -83,6 +89,7 @@ func Start(ctx context.Context, nc *nats.Conn, cfg Config) (*Server, error) {
 	}
 
 	s := &Server{parts: parts{cfg: cfg, cat: cat}, bus: b}
+	s.buckets, s.disk = health.NewBuckets(ctx, api, plan), health.NewDisk(api, plan, cfg.CheckSpace)
 	s.quota = quota.New(cat, quota.Limits{
 		BlobSize: cfg.MaxBlobSize, AwaitingCopy: cfg.MaxAwaitingCopy, Local: cfg.LocalQuota, HA: cfg.HAQuota, Job: cfg.JobQuota,
 	})
@@ -105,13 +112,17 @@ func Start(ctx context.Context, nc *nats.Conn, cfg Config) (*Server, error) {
 	return s, nil
 }
 
-// Ready returns nil if the server takes calls and can reach the ledger.
+// Ready returns nil if the server takes calls, can reach the ledger, and has
+// no full disk that keeps it from storing.
 func (s *Server) Ready(ctx context.Context) error {
 	if s.closing.Load() {
 		return bus.Errorf(wire.ErrUnavailable, "the BlobServer is stopping")
 	}
 	if !s.bus.Conn().IsConnected() {
 		return bus.Errorf(wire.ErrUnavailable, "the BlobServer is not connected to NATS")
+	}
+	if err := (diskGuard{&s.parts}).check(ctx); err != nil {
+		return err
 	}
 	_, err := s.cat.Ledger.Sync(ctx)
 	return err

@@ -3,15 +3,13 @@ package server
 import (
 	"cmp"
 	"context"
+	"errors"
 	"slices"
 	"strings"
 	"sync"
 
-	"github.com/nats-io/nats.go/jetstream"
-
-	"github.com/blobbus/blobbus/objectstore/internal/chunk"
+	"github.com/blobbus/blobbus/objectstore/internal/health"
 	"github.com/blobbus/blobbus/objectstore/internal/wire"
-	"github.com/blobbus/blobbus/objectstore/internal/work"
 )
 
 // Bounds that keep a status inside one message.
@@ -23,22 +21,39 @@ const (
 // statusCalls serves the call that describes the installation.
 type statusCalls struct{ *parts }
 
+// status answers even when the ledger does not, since that is when it is needed.
 func (c statusCalls) status(ctx context.Context, _ wire.None) (wire.Status, error) {
-	if _, err := c.cat.Ledger.Sync(ctx); err != nil {
-		return wire.Status{}, err
+	ctx, cancel := context.WithTimeout(ctx, health.AnswerLimit)
+	defer cancel()
+	var (
+		buckets []wire.BucketStatus
+		diskErr error
+		asking  sync.WaitGroup
+	)
+	asking.Go(func() { buckets = c.buckets.Status(ctx) })
+	asking.Go(func() { diskErr = c.disk.Check(ctx) })
+	var housekeeper string
+	_, ledgerErr := c.cat.Ledger.Sync(ctx)
+	if ledgerErr == nil {
+		housekeeper, ledgerErr = c.cat.Ledger.Election.Housekeeper(ctx)
 	}
-	housekeeper, err := c.cat.Ledger.Election.Housekeeper(ctx)
-	if err != nil {
-		return wire.Status{}, err
-	}
+	asking.Wait()
+
 	totals := c.cat.Ledger.View.Totals()
 	st := wire.Status{
 		Namespace: c.cat.API.Bus.Namespace(), Housekeeper: housekeeper, HA: c.cat.Ledger.Policy.HasHA, Retention: c.cfg.Retention,
 		Blobs: int(totals.Blobs), Holds: int(totals.Holds), Bytes: totals.Bytes, BytesPut: c.committer.BytesPut(),
 		AwaitingCopy: totals.AwaitingCopy, MaxAwaitingCopy: c.cfg.MaxAwaitingCopy,
-		LostCount: int(totals.Lost), Lost: []wire.Key{}, Jobs: c.jobStatuses(), Buckets: c.bucketStatuses(ctx),
+		LostCount: int(totals.Lost), Lost: []wire.Key{}, Jobs: c.jobStatuses(), Buckets: buckets,
 		Tiers: []wire.TierStatus{{Tier: wire.LocalTier, Bytes: totals.Local, Quota: c.cfg.LocalQuota}},
 	}
+	if diskErr != nil {
+		st.Warnings = append(st.Warnings, diskErr.Error())
+	}
+	if st.Stale = ledgerErr != nil; st.Stale {
+		st.Warnings = append(st.Warnings, "the ledger does not answer, so the counts may be out of date: "+explainSilence(ledgerErr))
+	}
+	st.Warnings = append(st.Warnings, health.Warnings(buckets)...)
 	if st.HA || totals.HA > 0 {
 		st.Tiers = append(st.Tiers, wire.TierStatus{Tier: wire.HATier, Bytes: totals.HA, Quota: c.cfg.HAQuota})
 	}
@@ -46,6 +61,13 @@ func (c statusCalls) status(ctx context.Context, _ wire.None) (wire.Status, erro
 		st.Lost = append(st.Lost, e.Key)
 	}
 	return st, nil
+}
+
+func explainSilence(err error) string {
+	if errors.Is(err, context.DeadlineExceeded) {
+		return "check that most NATS nodes are up"
+	}
+	return err.Error()
 }
 
 // jobStatuses lists jobs by name: all of them, or else the largest open ones.
@@ -66,31 +88,4 @@ func (c statusCalls) jobStatuses() []wire.JobStatus {
 	}
 	slices.SortFunc(jobs, func(a, b wire.JobStatus) int { return strings.Compare(a.Name, b.Name) })
 	return jobs
-}
-
-func (c statusCalls) bucketStatuses(ctx context.Context) []wire.BucketStatus {
-	ctx, cancel := context.WithTimeout(ctx, work.PollLimit)
-	defer cancel()
-	statuses := make([]wire.BucketStatus, len(c.cat.Buckets.Names))
-	var asking sync.WaitGroup
-	for i, name := range c.cat.Buckets.Names {
-		asking.Go(func() {
-			b := &statuses[i]
-			b.Name, b.Tier, b.Memory = name, wire.TierOf(name), wire.InMemory(name)
-			info, err := c.cat.API.Info(ctx, chunk.StreamName(name))
-			if err != nil {
-				b.Error = "it does not answer: check that its NATS node is up"
-				return
-			}
-			b.Replicas, b.Bytes, b.MaxBytes, b.Messages = info.Config.Replicas, int64(info.State.Bytes), max(0, info.Config.MaxBytes), info.State.Msgs
-			if info.Cluster != nil {
-				b.Node = info.Cluster.Leader
-				if i := slices.IndexFunc(info.Cluster.Replicas, func(p *jetstream.PeerInfo) bool { return p.Offline }); i >= 0 {
-					b.Error = "its replica on " + info.Cluster.Replicas[i].Name + " is offline"
-				}
-			}
-		})
-	}
-	asking.Wait()
-	return statuses
 }

@@ -39,6 +39,11 @@ func (w *writer) trusted(short bool) int {
 func (w *writer) resume(ctx context.Context, cause error) error {
 	var backoff jsapi.Backoff
 	for len(w.inFlight) > 0 {
+		if errors.Is(cause, wire.ErrUnavailable) && w.CheckDisk != nil {
+			if err := w.CheckDisk(ctx); errors.Is(err, wire.ErrFull) {
+				return err
+			}
+		}
 		switch {
 		case ctx.Err() != nil:
 			return context.Cause(ctx)

@@ -38,6 +38,10 @@ type Upload struct {
 	// Unsend has a chunk removed that was stored after a missing one.
 	Unsend func(ctx context.Context, seq uint64) error
 
+	// CheckDisk, if set, is asked when chunks go unanswered, and returns a
+	// wire.ErrFull if a full disk is the cause.
+	CheckDisk func(context.Context) error
+
 	MakeRoom func(context.Context) bool // may be nil
 	Progress func(stored int64)         // may be nil; called on Write's goroutine
 }

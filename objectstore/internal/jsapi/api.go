@@ -155,7 +155,7 @@ func (a *API) Get(ctx context.Context, stream string, q Query) (Stored, error) {
 		return Stored{}, err
 	}
 	m := resp.Message
-	header, _ := nats.DecodeHeadersMsg(m.Header) // None, or unreadable, which a checksum will tell.
+	header, _ := nats.DecodeHeadersMsg(m.Header) // A damaged header is left empty, and the checksum then fails.
 	return Stored{Subject: m.Subject, Seq: m.Seq, Time: m.Time, Header: header, Data: m.Data}, nil
 }
 
@@ -196,21 +196,27 @@ func (a *API) Delete(ctx context.Context, stream string, seq uint64) error {
 	return a.Do(ctx, "STREAM.MSG.DELETE."+stream, map[string]any{"seq": seq, "no_erase": true}, nil)
 }
 
-// Info describes a stream.
+// Create makes a stream. If the stream exists with the same configuration, that
+// is no error, and a cluster tells the stream's nodes about it again.
+func (a *API) Create(ctx context.Context, cfg jetstream.StreamConfig) error {
+	return a.Do(ctx, "STREAM.CREATE."+cfg.Name, cfg, nil)
+}
+
+// Info describes a stream, as its leader sees it.
 func (a *API) Info(ctx context.Context, stream string) (*jetstream.StreamInfo, error) {
 	var info jetstream.StreamInfo
 	if err := a.Do(ctx, "STREAM.INFO."+stream, nil, &info); err != nil {
 		return nil, err
 	}
-	if err := led(stream, info.Cluster); err != nil {
+	if err := requireLeader(stream, info.Cluster); err != nil {
 		return nil, err
 	}
 	return &info, nil
 }
 
-// led refuses what a replica says, with whatever it has, of a stream that has
-// no leader.
-func led(stream string, cluster *jetstream.ClusterInfo) error {
+// requireLeader refuses an answer about a stream that has no leader. A replica
+// gives such an answer from its own state, which may be out of date.
+func requireLeader(stream string, cluster *jetstream.ClusterInfo) error {
 	if cluster != nil && cluster.Leader == "" && cluster.Name != "" {
 		return bus.Errorf(wire.ErrUnavailable, "stream %s has no leader: check that its NATS nodes are up", stream)
 	}
@@ -231,7 +237,7 @@ func (a *API) Subjects(ctx context.Context, stream, filter string) (map[string]u
 		if err := a.Do(ctx, "STREAM.INFO."+stream, map[string]any{"subjects_filter": filter, "offset": offset}, &page); err != nil {
 			return nil, err
 		}
-		if err := led(stream, page.Cluster); err != nil {
+		if err := requireLeader(stream, page.Cluster); err != nil {
 			return nil, err
 		}
 		for subject, n := range page.State.Subjects {

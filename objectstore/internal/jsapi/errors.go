@@ -3,7 +3,9 @@ package jsapi
 import (
 	"bytes"
 	"encoding/json"
+	"errors"
 	"fmt"
+	"net/http"
 	"strings"
 
 	"github.com/nats-io/nats.go/jetstream"
@@ -20,8 +22,40 @@ var (
 	ErrNoStream = &bus.Error{Code: "no_stream", Message: "no such stream"}
 )
 
+// ErrDiskFull is a wire.ErrFull for a nats-server whose write has failed for
+// lack of space. Such a server takes no more writes until it restarts.
+var ErrDiskFull = bus.Errorf(wire.ErrFull, "the disk of the NATS server is full, or was, and JetStream has stopped writing: free some space there, then restart nats-server")
+
+// The codes with which JetStream refuses to make a stream, for [HasCode].
+const (
+	CodeNoPeers        = 10005
+	CodeTooManyStreams = 10027
+	CodeNameInUse      = 10058
+	CodeNotClustered   = 10074
+	CodeNoTier         = 10120
+	CodeStreamTooLarge = 10122
+)
+
+// The codes that classify turns into errors of our own.
+const (
+	codeAccountFull       = 10002
+	codeServerFull        = 10023
+	codeMemoryFull        = 10028
+	codeNoMessage         = 10037
+	codeOffForAccount     = 10039
+	codeNoSequence        = 10043
+	codeStorageFull       = 10047
+	codeNoStream          = 10059
+	codeWrongLastSequence = 10071
+	codeOff               = 10076
+	codeStoreFailed       = 10077
+	codeWriteInFlight     = 10164
+)
+
+// decode reads JetStream's answer into resp, which may be nil, or returns the
+// error that it holds.
 func decode(data []byte, resp any) error {
-	// Looking first spares parsing a whole chunk twice.
+	// An answer may hold a whole chunk, so parse it twice only if it may be an error.
 	if bytes.Contains(data, []byte(`"error"`)) {
 		var failure struct {
 			Error *jetstream.APIError `json:"error"`
@@ -39,27 +73,37 @@ func decode(data []byte, resp any) error {
 	return nil
 }
 
+// classify turns JetStream's error into the one that callers branch on.
 func classify(e *jetstream.APIError) error {
+	// JetStream passes the system's text on, under the code of whatever it was doing.
+	if strings.Contains(e.Description, "no space left") {
+		return ErrDiskFull
+	}
 	switch e.ErrorCode {
-	case 10037, 10043:
+	case codeNoMessage, codeNoSequence:
 		return ErrNoMessage
-	case 10071, 10164:
+	case codeWrongLastSequence, codeWriteInFlight:
 		return ErrMismatch
-	case 10059:
+	case codeNoStream:
 		return bus.Errorf(wire.ErrUnavailable, "JetStream: %w", ErrNoStream)
-	case 10002, 10023, 10028, 10047: // the account's or the server's limits
+	case codeAccountFull, codeServerFull, codeMemoryFull, codeStorageFull:
 		return bus.Errorf(wire.ErrFull, "JetStream has no room (%s): delete blobs or raise its limits", e.Description)
-	case 10077:
-		if strings.Contains(e.Description, "maximum") || strings.Contains(e.Description, "no space") {
+	case codeStoreFailed:
+		if strings.Contains(e.Description, "maximum") {
 			return bus.Errorf(wire.ErrFull, "JetStream has no room (%s): delete blobs or raise the quota", e.Description)
 		}
-	case 10074: // a single server, asked for replicas
+	case CodeNotClustered: // Its status is 500, but trying again cannot help.
 		return e
-	case 10039, 10076:
+	case codeOffForAccount, codeOff:
 		return fmt.Errorf("this NATS account has no JetStream: enable it (%w)", e)
 	}
-	if e.Code >= 500 || e.Code == 429 {
+	if e.Code >= http.StatusInternalServerError || e.Code == http.StatusTooManyRequests {
 		return bus.Errorf(wire.ErrUnavailable, "JetStream is not ready: %w", e)
 	}
 	return e
+}
+
+// HasCode reports whether err holds an error of JetStream with this code.
+func HasCode(err error, code jetstream.ErrorCode) bool {
+	return errors.Is(err, &jetstream.APIError{ErrorCode: code})
 }

@@ -2,14 +2,12 @@ package provision
 
 import (
 	"context"
-	"errors"
 	"slices"
 	"time"
 
 	"github.com/nats-io/nats.go/jetstream"
 
 	"github.com/blobbus/blobbus/objectstore/internal/jsapi"
-	"github.com/blobbus/blobbus/objectstore/internal/wire"
 )
 
 // placeLimit is how long a bucket may take for each step to its node, before it
@@ -17,21 +15,19 @@ import (
 const placeLimit = 10 * time.Second
 
 // createOnNode makes a local bucket on the nth node of a cluster. JetStream
-// gives every new stream to the node with the most free storage and takes no
-// node's name. So the bucket begins replicated, its leadership is moved, and it
-// is then shrunk to its leader.
+// gives every new stream to the node with the most free storage, and has no way
+// to name a node. So the bucket is made with replicas on several nodes, and then
+// moved to one of them.
 func (p *provisioner) createOnNode(ctx context.Context, cfg jetstream.StreamConfig, n int) error {
-	wide := cfg
-	wide.Replicas = p.Replicas
-	switch err := p.create(ctx, wide); {
-	case errors.Is(err, wire.ErrUnavailable):
+	cfg.Replicas = p.replicas
+	if err := p.create(ctx, cfg); err != nil {
 		return err
-	case err != nil:
-		return p.create(ctx, cfg) // The account has no room for the detour.
 	}
 	return p.moveToNode(ctx, cfg, n)
 }
 
+// moveToNode makes the nth of a stream's nodes its leader, and then shrinks the
+// stream to that one replica.
 func (p *provisioner) moveToNode(ctx context.Context, cfg jetstream.StreamConfig, n int) error {
 	if err := p.awaitPlace(ctx, cfg.Name, func(cluster *jetstream.ClusterInfo) bool {
 		nodes := []string{cluster.Leader}
@@ -52,7 +48,7 @@ func (p *provisioner) moveToNode(ctx context.Context, cfg jetstream.StreamConfig
 		return err
 	}
 	cfg.Replicas = 1
-	if err := p.api.Do(ctx, "STREAM.UPDATE."+cfg.Name, cfg, nil); err != nil {
+	if err := p.update(ctx, cfg); err != nil {
 		return err
 	}
 	// A bucket that loses its node before it has shrunk never gets a leader again.
@@ -60,10 +56,10 @@ func (p *provisioner) moveToNode(ctx context.Context, cfg jetstream.StreamConfig
 }
 
 // awaitPlace waits, for placeLimit at most, until NATS has finished changing a
-// stream's nodes and they are as wished.
-func (p *provisioner) awaitPlace(ctx context.Context, stream string, wished func(*jetstream.ClusterInfo) bool) error {
+// stream's nodes and isPlaced accepts them.
+func (p *provisioner) awaitPlace(ctx context.Context, stream string, isPlaced func(*jetstream.ClusterInfo) bool) error {
 	for deadline := time.Now().Add(placeLimit); time.Now().Before(deadline); {
-		if info, err := p.api.Info(ctx, stream); err == nil && (info.Cluster == nil || info.Cluster.Desired == nil && wished(info.Cluster)) {
+		if info, err := p.api.Info(ctx, stream); err == nil && (info.Cluster == nil || info.Cluster.Desired == nil && isPlaced(info.Cluster)) {
 			break
 		}
 		if err := jsapi.Sleep(ctx, 50*time.Millisecond); err != nil {

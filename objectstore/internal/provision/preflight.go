@@ -15,46 +15,46 @@ import (
 	"github.com/blobbus/blobbus/objectstore/internal/wire"
 )
 
-// checkVersion refuses a nats-server with no batched direct get.
-func checkVersion(version string) error {
-	var major, minor int
-	if _, err := fmt.Sscanf(version, "%d.%d", &major, &minor); err == nil && (major < 2 || major == 2 && minor < 11) {
-		return fmt.Errorf("nats-server %s is too old: Blobbus needs 2.11 or later", version)
+// readAccount asks JetStream for the account's limits, and refuses a server that
+// is too old to have batched direct get. The answer comes from the JetStream that
+// holds the buckets, which behind a leaf node is not the connection's own server.
+func readAccount(ctx context.Context, api *jsapi.API) (account, error) {
+	var info jetstream.AccountInfo
+	switch err := api.Do(ctx, "INFO", nil, &info); {
+	case errors.Is(err, bus.ErrNoResponders) && api.Domain != "":
+		return account{}, fmt.Errorf("no JetStream answers in domain %q: check the name and the leaf link", api.Domain)
+	case errors.Is(err, bus.ErrNoResponders):
+		return account{}, errors.New(`this NATS server has no JetStream: start it with "nats-server -js", or name a JetStream domain`)
+	case err != nil:
+		return account{}, err
+	case info.API.Level < 1: // API levels began with 2.11.
+		return account{}, errors.New("the nats-server that runs JetStream is too old: Blobbus needs 2.11 or later")
 	}
-	return nil
-}
-
-func accountInfo(ctx context.Context, api *jsapi.API) (info jetstream.AccountInfo, err error) {
-	err = api.Do(ctx, "INFO", nil, &info)
-	switch {
-	case !errors.Is(err, bus.ErrNoResponders):
-		return info, err
-	case api.Domain != "":
-		return info, fmt.Errorf("no JetStream answers in domain %q: check the name and the leaf link", api.Domain)
-	}
-	return info, errors.New(`this NATS server has no JetStream: start it with "nats-server -js", or name a JetStream domain`)
+	return account{info}, nil
 }
 
 // Chunk subjects carry no domain, so two domains with one namespace would both
-// store every upload. Both checks below refuse the second of them.
+// store every upload. The two probes below find the first, so that the second
+// is refused.
 
 func otherDomain(namespace string) error {
 	return wire.Invalid("another JetStream domain uses namespace %q across a leaf link: name that domain, or choose another namespace", namespace)
 }
 
-// checkDomain asks a BlobServer that runs already.
-func checkDomain(ctx context.Context, api *jsapi.API, domain string) error {
+// runningLayout returns the layout of a BlobServer that is serving already, or
+// nil. It names that server's domain.
+func runningLayout(ctx context.Context, api *jsapi.API) *wire.Layout {
 	ctx, cancel := context.WithTimeout(ctx, time.Second)
 	defer cancel()
 	layout, err := bus.Call[wire.Layout](ctx, api.Bus, api.Bus.Subject("call", wire.OpLayout), wire.None{})
-	if err == nil && layout.Domain != domain {
-		return otherDomain(api.Bus.Namespace())
+	if err != nil {
+		return nil
 	}
-	return nil
+	return &layout
 }
 
-// checkNameIsFree finds a bucket of the same name elsewhere, by a publish that
-// any stream refuses.
+// checkNameIsFree looks for a bucket of the same name in another domain. It
+// publishes a chunk that any stream would refuse, and sees whether one does.
 func checkNameIsFree(ctx context.Context, api *jsapi.API, bucket string) error {
 	probe, cancel := context.WithTimeout(ctx, 500*time.Millisecond)
 	defer cancel()

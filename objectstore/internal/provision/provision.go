@@ -10,14 +10,12 @@ import (
 	"log/slog"
 	"maps"
 	"slices"
-	"strconv"
 	"strings"
 	"sync"
 	"time"
 
 	"github.com/nats-io/nats.go/jetstream"
 
-	"github.com/blobbus/blobbus/bus"
 	"github.com/blobbus/blobbus/objectstore/internal/chunk"
 	"github.com/blobbus/blobbus/objectstore/internal/jsapi"
 	"github.com/blobbus/blobbus/objectstore/internal/ledger"
@@ -25,280 +23,211 @@ import (
 	"github.com/blobbus/blobbus/objectstore/internal/wire"
 )
 
-const (
-	// formatKey, in a stream's metadata, gives the version of all it holds.
-	formatKey = "blobbus.format"
-	// formLimit is how long start-up waits for a cluster to form.
-	formLimit = 2 * time.Minute
-
-	errNameInUse    = 10058
-	errNotClustered = 10074
-)
+// formLimit is how long start-up waits for a cluster to form.
+const formLimit = 2 * time.Minute
 
 // Config has the settings of the same names in package server.
 type Config struct {
 	DisableHA                                     bool
 	Replicas, LocalBuckets                        int
 	LocalQuota, HAQuota, MemoryQuota, MaxBlobSize int64
+
+	// Waiting, if set, is told what Run is waiting for: first its own work, and
+	// then whatever made an attempt fail.
+	Waiting func(reason error)
 }
 
-// A provisioner makes and updates a namespace's streams at start-up.
+// A provisioner is one attempt to make and update a namespace's streams.
 type provisioner struct {
-	tier.Plan
 	api       *jsapi.API
 	cfg       Config
 	log       *slog.Logger
 	namespace string
-	account   jetstream.AccountInfo
-	existing  []string // streams
+
+	account  account
+	existing []string // the account's streams before this attempt
+	replicas int      // of the ledger and the HA tier
 }
 
-// Run makes what is missing, and waits for a cluster to form.
+// Run makes what is missing, and waits for a cluster to form. Several
+// BlobServers may run it at once.
 func Run(ctx context.Context, api *jsapi.API, cfg Config, log *slog.Logger) (tier.Plan, error) {
-	if err := checkVersion(api.Bus.Conn().ConnectedServerVersion()); err != nil {
-		return tier.Plan{}, err
-	}
-	backoff := jsapi.Backoff{Limit: formLimit}
-	for told := false; ; told = true {
-		p := &provisioner{
-			Plan: tier.Plan{Configs: map[string]jetstream.StreamConfig{}}, api: api,
-			cfg: cfg, log: log, namespace: api.Bus.Namespace(),
+	running := runningLayout(ctx, api)
+	waiting := func(reason error) {
+		if cfg.Waiting != nil {
+			cfg.Waiting(reason)
 		}
-		err := p.run(ctx)
+	}
+	waiting(errors.New("it is preparing the buckets and reading the ledger"))
+	backoff := jsapi.Backoff{Limit: formLimit}
+	for attempt := 0; ; attempt++ {
+		p := &provisioner{api: api, cfg: cfg, log: log, namespace: api.Bus.Namespace()}
+		plan, err := p.run(ctx, running)
 		if err == nil {
-			return p.Plan, nil
+			return plan, nil
 		}
 		if !errors.Is(err, wire.ErrUnavailable) || !backoff.Again(ctx) {
 			return tier.Plan{}, fmt.Errorf("prepare namespace %q: %w", p.namespace, err)
 		}
-		if !told {
+		if attempt == 0 {
 			log.Info("waiting for JetStream", "reason", err)
 		}
+		waiting(err)
 	}
 }
 
-func (p *provisioner) run(ctx context.Context) (err error) {
-	if p.account, err = accountInfo(ctx, p.api); err != nil {
-		return err
+func (p *provisioner) run(ctx context.Context, running *wire.Layout) (plan tier.Plan, err error) {
+	if p.account, err = readAccount(ctx, p.api); err != nil {
+		return plan, err
 	}
-	if err := checkDomain(ctx, p.api, p.account.Domain); err != nil {
-		return err
+	if running != nil && running.Domain != p.account.Domain {
+		return plan, otherDomain(p.namespace)
 	}
-	if err := p.listStreams(ctx); err != nil {
-		return err
+	if p.existing, err = listStreams(ctx, p.api); err != nil {
+		return plan, err
 	}
 	if err := p.ensureLedger(ctx); err != nil {
-		return err
+		return plan, err
+	}
+	localCount, err := p.localCountThatFits()
+	if err != nil {
+		return plan, err
 	}
 
-	p.Layout = wire.Layout{
+	// The memory buckets come last. They are optional, so they must not take the
+	// last stream that the account allows from a bucket that is not.
+	buckets := p.diskBuckets(localCount)
+	if err := cmp.Or(p.ensureBuckets(ctx, buckets)...); err != nil {
+		return plan, err
+	}
+	memory := p.memoryBuckets(localCount)
+	for i, err := range p.ensureBuckets(ctx, memory) {
+		switch {
+		case err == nil:
+			buckets = append(buckets, memory[i])
+		case errors.Is(err, wire.ErrUnavailable):
+			return plan, err
+		default:
+			p.log.Info("messages go to disk, because NATS has no room for a memory bucket", "reason", err)
+		}
+	}
+	return p.describe(buckets), nil
+}
+
+// describe returns the plan for buckets that now exist.
+func (p *provisioner) describe(buckets []*bucket) tier.Plan {
+	plan := tier.Plan{Replicas: p.replicas, Configs: map[string]jetstream.StreamConfig{}, Layout: wire.Layout{
 		Buckets: map[wire.Class][]string{}, MaxPayload: p.api.Bus.Conn().MaxPayload(), MaxBlob: p.cfg.MaxBlobSize,
 		MaxMemory: p.cfg.MemoryQuota / 4, Domain: p.account.Domain,
+	}}
+	for _, b := range buckets {
+		plan.Configs[b.name] = b.config
+		if b.isLocal() {
+			plan.Layout.Buckets[b.class] = append(plan.Layout.Buckets[b.class], b.name)
+		}
 	}
-	var making sync.WaitGroup
-	var mu sync.Mutex
-	var errs []error
-	for _, b := range p.plan() {
-		making.Go(func() {
-			cfg := p.bucketConfig(b)
-			err := p.ensureBucket(ctx, b, cfg)
-			mu.Lock()
-			defer mu.Unlock()
-			switch {
-			case err == nil:
-				p.Configs[b.name] = cfg
-				if wire.TierOf(b.name) == wire.LocalTier {
-					p.Layout.Buckets[b.class] = append(p.Layout.Buckets[b.class], b.name)
-				}
-			case b.class == wire.Memory && !errors.Is(err, wire.ErrUnavailable):
-				p.log.Info("messages go to disk: this NATS account has no room for a memory bucket", "reason", err)
-			default:
-				errs = append(errs, fmt.Errorf("bucket %s: %w", b.name, err))
-			}
-		})
-	}
-	making.Wait()
-	p.Names = slices.Collect(maps.Keys(p.Configs))
+	// Buckets from earlier settings take no uploads, but may still hold blobs.
+	names := slices.Collect(maps.Keys(plan.Configs))
 	for _, stream := range p.existing {
-		if name, ok := strings.CutPrefix(stream, chunk.StreamName("")); ok && wire.IsBucket(p.namespace, name) && !slices.Contains(p.Names, name) {
-			p.Names = append(p.Names, name)
+		if name, ok := strings.CutPrefix(stream, chunk.StreamName("")); ok && wire.IsBucket(p.namespace, name) {
+			names = append(names, name)
 		}
 	}
-	slices.Sort(p.Names)
-	return cmp.Or(append(errs, nil)...)
-}
-
-func (p *provisioner) listStreams(ctx context.Context) error {
-	for {
-		var page struct {
-			Total   int      `json:"total"`
-			Streams []string `json:"streams"`
-		}
-		if err := p.api.Do(ctx, "STREAM.NAMES", map[string]int{"offset": len(p.existing)}, &page); err != nil {
-			return err
-		}
-		if p.existing = append(p.existing, page.Streams...); len(p.existing) >= page.Total || len(page.Streams) == 0 {
-			return nil
-		}
-	}
-}
-
-func (p *provisioner) ensureLedger(ctx context.Context) error {
-	stored, feed := ledger.Subjects(p.namespace)
-	cfg := jetstream.StreamConfig{
-		Name: ledger.Stream(p.namespace), Description: "Blobbus ledger", Subjects: []string{stored},
-		MaxMsgsPerSubject: 1, Discard: jetstream.DiscardNew, AllowDirect: true, DenyDelete: true,
-		RePublish: &jetstream.RePublish{Source: stored, Destination: feed},
-		Metadata:  map[string]string{formatKey: strconv.Itoa(ledger.Version)},
-	}
-	if slices.Contains(p.existing, cfg.Name) {
-		info, err := p.api.Info(ctx, cfg.Name)
-		if err != nil {
-			return err
-		}
-		p.Replicas = cmp.Or(p.cfg.Replicas, info.Config.Replicas)
-		return p.adjust(ctx, info, p.Replicas, info.Config.MaxBytes)
-	}
-	var err error
-	for _, p.Replicas = range []int{cmp.Or(p.cfg.Replicas, 3), cmp.Or(p.cfg.Replicas, 1)} {
-		cfg.Replicas, cfg.MaxBytes = p.Replicas, min(p.requiredSize(jetstream.FileStorage), 1<<30)
-		if err = p.create(ctx, cfg); !hasCode(err, errNotClustered) {
-			return err
-		}
-	}
-	return wire.Invalid("%d replicas need a cluster and this nats-server is alone: ask for 1", p.Replicas)
-}
-
-func hasCode(err error, code jetstream.ErrorCode) bool {
-	apiErr, ok := errors.AsType[*jetstream.APIError](err)
-	return ok && apiErr.ErrorCode == code
-}
-
-// create makes a stream. One that another BlobServer has just made will do.
-func (p *provisioner) create(ctx context.Context, cfg jetstream.StreamConfig) error {
-	switch err := p.api.Do(ctx, "STREAM.CREATE."+cfg.Name, cfg, nil); {
-	case hasCode(err, errNameInUse):
-		return bus.Errorf(wire.ErrUnavailable, "another BlobServer is making stream %s", cfg.Name)
-	case hasCode(err, 10005):
-		return bus.Errorf(wire.ErrUnavailable, "the cluster cannot place %d replicas: start more nodes, or ask for fewer (%w)", cfg.Replicas, err)
-	default:
-		return err
-	}
-}
-
-// A plannedBucket is a bucket that the settings ask for.
-type plannedBucket struct {
-	name     string
-	class    wire.Class
-	node     int // which of the nodes, in the order of their names
-	replicas int
-	quota    int64
-}
-
-func (p *provisioner) localBuckets() int { return cmp.Or(p.cfg.LocalBuckets, p.Replicas) }
-
-func (p *provisioner) plan() (plan []plannedBucket) {
-	// A tier's quota is enforced at commit. A bucket's own limit only stops
-	// uploads that are not committed yet, and leaves room for headers.
-	roomFor := func(quota int64) int64 { return quota + quota/16 + min(quota, 1<<20) }
-	for _, class := range []wire.Class{wire.Artifacts, wire.Messages} {
-		for i := range p.localBuckets() {
-			plan = append(plan, plannedBucket{wire.LocalBucket(p.namespace, class, i), class, i, 1, roomFor(p.cfg.LocalQuota / int64(p.localBuckets()))})
-		}
-		if !p.cfg.DisableHA {
-			plan = append(plan, plannedBucket{wire.HABucket(p.namespace, class), class, 0, p.Replicas, roomFor(p.cfg.HAQuota)})
-		}
-	}
-	for i := 0; i < p.localBuckets() && p.cfg.MemoryQuota > 0; i++ {
-		plan = append(plan, plannedBucket{wire.LocalBucket(p.namespace, wire.Memory, i), wire.Memory, i, 1, p.cfg.MemoryQuota})
-	}
+	slices.Sort(names)
+	plan.Names = slices.Compact(names)
 	return plan
 }
 
-// bucketConfig is that of a stock object store with roll-ups off, since one
-// roll-up message can empty a bucket.
-func (p *provisioner) bucketConfig(b plannedBucket) jetstream.StreamConfig {
-	cfg := jetstream.StreamConfig{
-		Name: chunk.StreamName(b.name), Description: "Blobbus " + string(b.class),
-		Subjects: []string{chunk.Subject(b.name, ">"), "$O." + b.name + ".M.>"},
-		Replicas: b.replicas, Discard: jetstream.DiscardNew, AllowDirect: true,
-		Metadata: map[string]string{formatKey: strconv.Itoa(ledger.Version)},
-	}
-	if b.class == wire.Memory {
-		cfg.Storage = jetstream.MemoryStorage
-	}
-	cfg.MaxBytes = cmp.Or(b.quota, p.requiredSize(cfg.Storage))
-	return cfg
-}
-
-// requiredSize is zero unless the account insists on a limit for each stream.
-// The streams then share half of its storage, or have 1 GiB each if it has no
-// bound.
-func (p *provisioner) requiredSize(storage jetstream.StorageType) int64 {
-	limits := p.account.Limits
-	if limitsTier, ok := p.account.Tiers["R"+strconv.Itoa(p.Replicas)]; ok {
-		limits = limitsTier.Limits
-	}
-	if !limits.MaxBytesRequired || storage != jetstream.FileStorage {
-		return 0
-	}
-	size := int64(1 << 30)
-	if limits.MaxStore > 0 {
-		size = limits.MaxStore / 2 / int64(2*p.localBuckets()+3*p.Replicas)
-	}
-	if limits.StoreMaxStreamBytes > 0 {
-		size = min(size, limits.StoreMaxStreamBytes)
-	}
-	return size
-}
-
-func (p *provisioner) ensureBucket(ctx context.Context, b plannedBucket, cfg jetstream.StreamConfig) error {
-	local := wire.TierOf(b.name) == wire.LocalTier
-	if !slices.Contains(p.existing, cfg.Name) {
-		if err := checkNameIsFree(ctx, p.api, b.name); err != nil {
+// ensureLedger makes or updates the ledger, and so settles the number of replicas.
+func (p *provisioner) ensureLedger(ctx context.Context) error {
+	if name := ledger.Stream(p.namespace); p.exists(name) {
+		info, err := p.api.Info(ctx, name)
+		if err != nil {
 			return err
 		}
-		if local && p.Replicas > 1 {
-			return p.createOnNode(ctx, cfg, b.node)
+		if err := checkFormat(info.Config); err != nil {
+			return err
 		}
-		return p.create(ctx, cfg)
-	}
-	info, err := p.api.Info(ctx, cfg.Name)
-	switch {
-	case local && errors.Is(err, wire.ErrUnavailable):
-		p.log.Warn("a local bucket does not answer; serving without it for now", "bucket", b.name)
-		return nil
-	case err != nil:
+		p.replicas = cmp.Or(p.cfg.Replicas, info.Config.Replicas)
+		_, err = p.adjust(ctx, info, p.replicas, info.Config.MaxBytes)
 		return err
-	case local && info.Config.Replicas > 1:
-		return p.moveToNode(ctx, info.Config, b.node)
-	case b.quota == 0 && cfg.MaxBytes > 0:
-		cfg.MaxBytes = info.Config.MaxBytes
 	}
-	return p.adjust(ctx, info, cfg.Replicas, cfg.MaxBytes)
+	if !p.account.allows(1) {
+		return noTier(1)
+	}
+	// Only a refusal tells a single server from a cluster.
+	choices := []int{3, 1}
+	if p.cfg.Replicas > 0 {
+		choices = []int{p.cfg.Replicas}
+	} else if !p.account.allows(3) {
+		choices = []int{1}
+	}
+	for _, p.replicas = range choices {
+		if err := p.create(ctx, p.ledgerConfig()); !jsapi.HasCode(err, jsapi.CodeNotClustered) {
+			return err
+		}
+	}
+	return wire.Invalid("%d replicas need a cluster and this nats-server is alone: ask for 1", p.replicas)
 }
 
-// adjust checks a stream's format and brings its replicas and limit up to date.
-func (p *provisioner) adjust(ctx context.Context, info *jetstream.StreamInfo, replicas int, maxBytes int64) error {
-	cfg := info.Config
-	switch format, err := strconv.Atoi(cfg.Metadata[formatKey]); {
-	case err != nil:
-		return wire.Invalid("stream %s exists and is not Blobbus's: choose another namespace", cfg.Name)
-	case format > ledger.Version:
-		return bus.Errorf(bus.ErrVersion, "stream %s has format %d and this Blobbus knows format %d: upgrade it", cfg.Name, format, ledger.Version)
+// ensureBuckets makes or updates buckets, and returns an error or nil for each.
+func (p *provisioner) ensureBuckets(ctx context.Context, buckets []*bucket) []error {
+	errs := make([]error, len(buckets))
+	// Placing a bucket takes a few elections, so all are made side by side.
+	var making sync.WaitGroup
+	for i, b := range buckets {
+		making.Go(func() { errs[i] = p.ensureBucket(ctx, b) })
 	}
-	if maxBytes <= 0 {
-		maxBytes = -1
-	} else if cfg.MaxBytes < 0 || maxBytes < cfg.MaxBytes {
-		// JetStream meets a lowered limit by dropping the oldest messages, held
-		// or not, so stay well above what is there and what may be on its way.
-		if maxBytes = max(maxBytes, int64(info.State.Bytes)+1<<30); cfg.MaxBytes > 0 {
-			maxBytes = min(maxBytes, cfg.MaxBytes)
+	making.Wait()
+	for i, b := range buckets {
+		// While it is being placed, a bucket needs room on several nodes. If one
+		// did not fit meanwhile, it may fit now, on whichever node NATS chooses.
+		if errors.Is(errs[i], wire.ErrFull) && !p.exists(b.config.Name) {
+			errs[i] = p.create(ctx, b.config)
 		}
 	}
-	if cfg.Replicas == replicas && cfg.MaxBytes == maxBytes {
-		return nil
-	}
-	cfg.Replicas, cfg.MaxBytes = replicas, maxBytes
-	return p.api.Do(ctx, "STREAM.UPDATE."+cfg.Name, cfg, nil)
+	return errs
 }
+
+func (p *provisioner) ensureBucket(ctx context.Context, b *bucket) error {
+	if p.exists(b.config.Name) {
+		return p.updateBucket(ctx, b)
+	}
+	if err := checkNameIsFree(ctx, p.api, b.name); err != nil {
+		return err
+	}
+	// In an account with tiers, placing a bucket would use up another tier's limits.
+	if b.isLocal() && p.replicas > 1 && len(p.account.Tiers) == 0 {
+		return p.createOnNode(ctx, b.config, b.node)
+	}
+	return p.create(ctx, b.config)
+}
+
+// updateBucket brings a bucket in line with the settings, and leaves in b the
+// configuration that its stream then has.
+func (p *provisioner) updateBucket(ctx context.Context, b *bucket) error {
+	info, err := p.api.Info(ctx, b.config.Name)
+	if b.isLocal() && errors.Is(err, wire.ErrUnavailable) {
+		p.log.Warn("a local bucket does not answer; serving without it for now", "bucket", b.name)
+		return nil
+	} else if err != nil {
+		return err
+	}
+	if err := checkFormat(info.Config); err != nil {
+		return err
+	}
+	if b.isLocal() && info.Config.Replicas > 1 { // It was migrated, or its placing was cut short.
+		if err := p.moveToNode(ctx, info.Config, b.node); err != nil {
+			return err
+		}
+		info.Config.Replicas = 1
+	}
+	maxBytes := b.config.MaxBytes
+	if !b.hasQuota && maxBytes > 0 {
+		maxBytes = info.Config.MaxBytes // Its share of the account stays what it was.
+	}
+	b.config, err = p.adjust(ctx, info, b.config.Replicas, maxBytes)
+	return err
+}
+
+func (p *provisioner) exists(stream string) bool { return slices.Contains(p.existing, stream) }

@@ -94,7 +94,7 @@ func (b *Buckets) Usage(ctx context.Context, bucket string) (*jetstream.StreamIn
 	if errors.Is(err, jsapi.ErrNoStream) {
 		info, err = &jetstream.StreamInfo{}, nil
 		if cfg, wanted := b.Configs[bucket]; wanted {
-			err = b.api.Do(ctx, "STREAM.CREATE."+cfg.Name, cfg, info)
+			err = b.api.Create(ctx, cfg)
 		}
 	}
 	return info, b.note(bucket, err)

@@ -188,7 +188,8 @@ type Unsend struct {
 	Sequence uint64 `msgpack:"sequence"`
 }
 
-// MakeRoom asks for unheld blobs to be evicted from a full bucket.
+// MakeRoom asks for unheld blobs to be evicted from a full bucket. With no
+// Bytes it evicts nothing, and fails with ErrFull if the disk is full.
 type MakeRoom struct {
 	Bucket string `msgpack:"bucket"`
 	Bytes  int64  `msgpack:"bytes"`

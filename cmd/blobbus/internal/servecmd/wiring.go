@@ -81,6 +81,9 @@ func wireBlobServer(ctx context.Context, lc fx.Lifecycle, a *cli.App, config ser
 	lc.Append(fx.StartStopHook(
 		func() (err error) {
 			config.Namespace, config.Domain, config.Logger, config.Observe = a.Namespace, a.Domain, a.Logger, m.Observe
+			if nats.server != nil {
+				config.CheckSpace = nats.server.CheckSpace
+			}
 			blobServer, err = server.Start(ctx, a.Conn, config)
 			return usage.BlameArguments(err)
 		},

@@ -1,0 +1,64 @@
+package server
+
+import (
+	"cmp"
+	"context"
+	"errors"
+
+	"github.com/blobbus/blobbus/objectstore/internal/wire"
+)
+
+// diskGuard stands before the calls of writers, and refuses them with the real
+// cause when the disk is full. It refuses nothing in a cluster, where a writer
+// moves on to another node's bucket.
+type diskGuard struct{ *parts }
+
+func (g diskGuard) isSingleServer() bool {
+	return g.cat.Buckets.Replicas == 1 && len(g.cat.Buckets.Layout.Buckets[wire.Artifacts]) == 1
+}
+
+func (g diskGuard) admit(ctx context.Context, bytes int64) error {
+	if !g.isSingleServer() {
+		return nil
+	}
+	return g.disk.Admit(ctx, bytes)
+}
+
+func (g diskGuard) check(ctx context.Context) error {
+	if !g.isSingleServer() {
+		return nil
+	}
+	return g.disk.Check(ctx)
+}
+
+// begin refuses an artifact before it is sent, unless it may be stored already.
+func (g diskGuard) begin(ctx context.Context, req wire.Begin) (wire.Begun, error) {
+	if req.Size <= g.cfg.MaxBlobSize && !g.cat.Ledger.View.HasSimilar(req.Job, req.Size, req.Head) {
+		bytes := max(0, req.Size)
+		if g.cat.Ledger.Policy.HasHA {
+			bytes *= 2 // The HA copy is on the same disk.
+		}
+		if err := g.admit(ctx, bytes); err != nil {
+			return wire.Begun{}, err
+		}
+	}
+	return g.committer.Begin(ctx, req)
+}
+
+// commit also ends a writer's wait for an HA copy that does not fit.
+func (g diskGuard) commit(ctx context.Context, req wire.Commit) (wire.Placed, error) {
+	placed, err := holdCalls(g).commit(ctx, req)
+	if placed.Pending || errors.Is(err, wire.ErrUnavailable) || errors.Is(err, wire.ErrBucketDown) {
+		err = cmp.Or(g.check(ctx), err)
+	}
+	return placed, err
+}
+
+// makeRoom, when asked for no bytes, only tells a writer whose chunks go
+// unanswered whether the disk is the cause.
+func (g diskGuard) makeRoom(ctx context.Context, req wire.MakeRoom) (bool, error) {
+	if req.Bytes == 0 {
+		return false, g.check(ctx)
+	}
+	return g.quota.MakeRoom(ctx, req)
+}
