@@ -21,6 +21,13 @@ type Config struct {
 	// inside them can be read. If there are several, a file's name starts with
 	// its folder's base name.
 	Dirs []string
+	// LinkDirs are further folders that symbolic links in Dirs may lead into, such
+	// as /var/log/pods. Only the files that are linked to, and their rotations,
+	// are listed.
+	LinkDirs []string
+	// Encoding names the logs' character set, such as "windows-1252". By default it
+	// is UTF-8 or UTF-16. A byte order mark overrides it.
+	Encoding string
 	// Stdout, if set, is served as the file "stdout".
 	Stdout *Buffer
 	// MainLog is the file that an empty file name stands for. By default it is
@@ -57,7 +64,7 @@ func (c Config) forAgent() (none agent.Config, _ error) {
 	if min(c.Retention, c.Heartbeat) < 0 || min(c.MaxUploads, c.MaxViewers) < 0 {
 		return none, wire.Invalidf("Retention, Heartbeat, MaxUploads and MaxViewers cannot be negative: leave them zero for the defaults")
 	}
-	served := files.Config{Name: c.Name, Dirs: c.Dirs, MainLog: c.MainLog}
+	served := files.Config{Name: c.Name, Dirs: c.Dirs, LinkDirs: c.LinkDirs, Encoding: c.Encoding, MainLog: c.MainLog}
 	if c.Stdout != nil {
 		served.Stdout = &c.Stdout.buffer
 	}

@@ -25,7 +25,7 @@ type File struct {
 // A Line is one line of a log. One of more than 16 MiB comes as several.
 type Line struct {
 	// Offset and End are where the line and the next one start, in bytes. In a
-	// gzip file they count unpacked bytes.
+	// packed file they count unpacked bytes.
 	Offset int64 `json:"offset" msgpack:"o"`
 	End    int64 `json:"end" msgpack:"e"`
 	// Number counts from 1. It is 0 unless the file was read from its start.
@@ -42,7 +42,28 @@ type Line struct {
 	Match bool `json:"match,omitempty" msgpack:"m,omitempty"`
 	// Spans are the first matches, as byte indexes into Text.
 	Spans [][2]int `json:"spans,omitempty" msgpack:"s,omitempty"`
+
+	// Time and Level are those of the line's entry. An entry without a time has
+	// that of the one before it, or the zero Time. One without a level has "".
+	Time  time.Time `json:"time,omitzero"`
+	Level Level     `json:"level,omitempty"`
+	// Exception marks the lines of an entry that has a stack trace.
+	Exception bool `json:"exception,omitempty"`
+	// Continues marks every line of an entry but its first.
+	Continues bool `json:"continues,omitempty"`
 }
+
+// A Level is how grave an entry is. Trace counts as debug, and fatal as error.
+type Level string
+
+// LevelOther stands for no level in [WithLevels] and in a [Bucket].
+const (
+	LevelOther Level = "other"
+	LevelDebug Level = "debug"
+	LevelInfo  Level = "info"
+	LevelWarn  Level = "warn"
+	LevelError Level = "error"
+)
 
 // A Notice tells what happened to a file between one batch and the next.
 type Notice string
@@ -51,7 +72,8 @@ type Notice string
 const (
 	Rotated   Notice = "rotated"   // the lines go on in a new file
 	Truncated Notice = "truncated" // the file was emptied, and no copy was found
-	Gap       Notice = "gap"       // lines are missing: overwritten, deleted, or in a damaged gzip file
+	Gap       Notice = "gap"       // lines are missing: overwritten, deleted, or in a damaged packed file
+	Skipped   Notice = "skipped"   // a file or a worker was not read, or only in part
 )
 
 // A Batch is lines of one file, in the file's order. It may have none.
@@ -69,17 +91,28 @@ type Batch struct {
 	// Generation changes when the name comes to mean another file, so that older
 	// offsets no longer apply. It is empty until the file has a whole line.
 	Generation string `msgpack:"generation"`
-	// Cursor is where a follow goes on after this batch: see [WithCursor]. Page
-	// and Follow set it.
+	// Cursor is where a read goes on after this batch: see [WithCursor]. Page and
+	// Follow set it. Search and Merge set it on a last batch, with no Worker, if
+	// their limit stopped them.
 	Cursor string `msgpack:"-"`
 	Notice Notice `msgpack:"notice,omitempty"`
+	// Reason says why File was [Skipped], or the worker if File has no name.
+	Reason string
+	// Position names the file that the offsets are in, whatever a rotation makes of
+	// its name: see [WithPosition]. A worker of the first release gives none.
+	Position string
 }
 
 func batchOf(b wire.Batch) Batch {
 	return Batch{
-		Worker: b.Worker, File: File(b.File), Lines: convert(b.Lines, func(l wire.Line) Line { return Line(l) }),
+		Worker: b.Worker, File: File(b.File), Lines: convert(b.Lines, lineOf),
 		Start: b.Start, End: b.End, AtStart: b.AtStart, AtEnd: b.AtEnd, Generation: b.Generation, Cursor: b.Cursor, Notice: Notice(b.Notice),
+		Reason: b.Reason, Position: b.At.Token(),
 	}
+}
+
+func lineOf(l wire.Line) Line {
+	return Line{l.Offset, l.End, l.Number, l.Text, l.Partial, l.Cut, l.Match, l.Spans, l.Time, Level(l.Level), l.Exception, l.Continues}
 }
 
 func convert[From, To any](list []From, one func(From) To) []To {

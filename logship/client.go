@@ -14,7 +14,7 @@ import (
 	"github.com/blobbus/blobbus/objectstore"
 )
 
-// AllWorkers stands for every worker in [Client.Search] and [Client.Follow].
+// AllWorkers stands for every worker in the calls that take a glob of workers.
 const AllWorkers = wire.AllWorkers
 
 // A Client reads workers' logs. It is safe to share and has nothing to close.
@@ -80,8 +80,18 @@ func (c *Client) Workers(ctx context.Context) ([]Worker, error) {
 
 // Files lists up to 10,000 of a worker's files, in the order of their names.
 func (c *Client) Files(ctx context.Context, worker string) ([]File, error) {
-	files, err := c.client.Files(ctx, worker)
-	return convert(files, func(f wire.File) File { return File(f) }), err
+	files, _, err := c.List(ctx, worker)
+	return files, err
+}
+
+// List is like Files, and also returns a [Skipped] batch for whatever the worker
+// cannot serve, such as a link that leads outside its folders.
+func (c *Client) List(ctx context.Context, worker string) (files []File, skipped []Batch, err error) {
+	all, err := c.client.List(ctx, worker)
+	for _, skip := range all.Skipped {
+		skipped = append(skipped, Batch{Worker: worker, File: File{Name: skip.Name, LastWords: skip.LastWords}, Notice: Skipped, Reason: skip.Reason})
+	}
+	return convert(all.Files, func(f wire.File) File { return File(f) }), skipped, err
 }
 
 // Page returns the last lines of a file, or those [Before] or [From] an offset.
@@ -102,8 +112,9 @@ func (c *Client) Lines(ctx context.Context, worker, file string, opts ...ReadOpt
 // [Line.Text] has them. The worker does the reading. Batches without lines
 // report progress.
 //
-// worker may be [AllWorkers]. file may be a [path.Match] pattern, or empty for
-// every file; a worker's files are searched oldest first.
+// worker and file may be [path.Match] patterns, and an empty file means every
+// file. Each log is searched from its oldest rotation on. The workers share a
+// [WithLimit] equally. A [Skipped] batch names whatever was not read.
 //
 // An error that comes with Batch.Worker set concerns that worker or file alone,
 // and the search goes on. Any other error ends it.
@@ -111,13 +122,24 @@ func (c *Client) Search(ctx context.Context, worker, file, pattern string, opts 
 	return stream(ctx, c.client.Search, worker, newRequest(file, append(slices.Clip(opts), WithFilter(pattern))))
 }
 
+// Merge yields the lines of many workers and files in the order of their times,
+// in bounded memory. Entries stay whole, and lines without a time come first.
+// It takes worker and file, and reports errors, as [Client.Search] does. With a
+// range of time or levels, a file's rotations are read too. With [WithTail] it
+// yields the last lines of them all, and an empty file means the main log.
+func (c *Client) Merge(ctx context.Context, worker, file string, opts ...ReadOption) iter.Seq2[Batch, error] {
+	return stream(ctx, c.client.Merge, worker, newRequest(file, opts))
+}
+
 // Follow yields lines as they are written, from the end of the file, from
-// [WithTail] or from [WithCursor], until the loop is left or ctx ends. Lines
+// [WithTail], [Since] or [WithCursor], until the loop is left, ctx ends or
+// [Until] has passed. Lines
 // are neither dropped nor repeated when the file is rotated, the worker
 // restarts or the connection breaks; if some are lost for good, a batch says
-// so. A line comes once it has its ending. The first batch comes at once.
+// so. A line comes once it has its ending, but see [WithPartial]. The first
+// batch comes at once.
 //
-// worker may be [AllWorkers], which takes in workers that join later. A follow
+// worker may be a glob, which takes in workers that join later. A follow
 // of one that has already gone ends after its last words, unless it has a
 // cursor: then it waits for the worker to come back.
 //
@@ -142,7 +164,7 @@ type Download struct{ download *client.Download }
 
 // Open starts a download, which ctx governs until the caller closes it. What
 // the file gains meanwhile is left out; if it is truncated, a read fails with
-// objectstore.ErrChanged. A gzip file stays packed.
+// objectstore.ErrChanged. A packed file stays packed.
 func (c *Client) Open(ctx context.Context, worker, file string, opts ...ReadOption) (*Download, error) {
 	d, err := c.client.Open(ctx, worker, newRequest(file, opts))
 	if err != nil {

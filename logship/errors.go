@@ -4,6 +4,7 @@ import "github.com/blobbus/blobbus/logship/internal/wire"
 
 // Besides these, calls return the errors of package objectstore: ErrInvalid
 // for a bad argument, and ErrChanged if a file is truncated during a download.
+// A worker that is too old for a request gives bus.ErrVersion.
 var (
 	// ErrUnknownWorker means that no worker has had the name lately.
 	ErrUnknownWorker = wire.ErrUnknownWorker
@@ -17,6 +18,8 @@ var (
 	// ErrDuplicate means that several workers have the name. Each still answers
 	// to its [Worker.ID].
 	ErrDuplicate = wire.ErrDuplicate
+	// ErrMissing means that the file that had a position is no longer kept.
+	ErrMissing = wire.ErrMissing
 	// ErrBusy means that the worker has all the viewers it allows.
 	ErrBusy = wire.ErrBusy
 )

@@ -38,6 +38,12 @@ type batchJSON struct {
 	AtStart, AtEnd bool
 }
 
+type searchEnd struct {
+	Matches             int
+	Limited, Incomplete bool
+	Cursor              string
+}
+
 type problem struct {
 	Worker, Code string
 	Errors       []string
@@ -146,22 +152,28 @@ func TestHTTPErrors(t *testing.T) {
 	s.start(Config{Name: "w"}).write("app.log", "x\n")
 	s.kill(s.start(Config{Name: "killed"}))
 	for path, want := range map[string]string{
-		"/taskmanagers/nope":                    "Not Found unknown_worker",
-		"/taskmanagers/nope/log":                "Not Found unknown_worker",
-		"/taskmanagers/w/logs/nope.log":         "Not Found unknown_file",
-		"/taskmanagers/w/logs/..%2Fapp.log":     "Not Found unknown_file",
-		"/taskmanagers/w/stdout":                "Not Found unknown_file",
-		"/logs/follow?worker=w&file=nope":       "Not Found unknown_file",
-		"/taskmanagers/killed/logs":             "Gone gone_worker",
-		"/nope":                                 "Not Found unknown_route",
-		"/logs/lines":                           "Bad Request invalid",
-		"/logs/lines?worker=w&limit=0":          "Bad Request invalid",
-		"/logs/lines?worker=w&from=x":           "Bad Request invalid",
-		"/logs/lines?worker=w&from=1&before=2":  "Bad Request invalid",
-		"/logs/search?worker=w":                 "Bad Request invalid",
-		"/logs/search?worker=w&q=(&regex=1":     "Bad Request invalid",
-		"/logs/search?worker=w&q=a&regex=maybe": "Bad Request invalid",
-		"/logs/follow?cursor=nonsense":          "Bad Request invalid",
+		"/taskmanagers/nope":                     "Not Found unknown_worker",
+		"/taskmanagers/nope/log":                 "Not Found unknown_worker",
+		"/taskmanagers/w/logs/nope.log":          "Not Found unknown_file",
+		"/taskmanagers/w/logs/..%2Fapp.log":      "Not Found unknown_file",
+		"/taskmanagers/w/stdout":                 "Not Found unknown_file",
+		"/logs/follow?worker=w&file=nope":        "Not Found unknown_file",
+		"/taskmanagers/killed/logs":              "Gone gone_worker",
+		"/nope":                                  "Not Found unknown_route",
+		"/logs/lines":                            "Bad Request invalid",
+		"/logs/lines?worker=w&limit=0":           "Bad Request invalid",
+		"/logs/lines?worker=w&from=x":            "Bad Request invalid",
+		"/logs/lines?worker=w&from=1&before=2":   "Bad Request invalid",
+		"/logs/search?worker=w":                  "Bad Request invalid",
+		"/logs/search?worker=w&q=(&regex=1":      "Bad Request invalid",
+		"/logs/search?worker=w&q=a&regex=maybe":  "Bad Request invalid",
+		"/logs/merge?since=noon":                 "Bad Request invalid",
+		"/logs/merge?since=1m&until=2m":          "Bad Request invalid",
+		"/logs/merge?cursor=nonsense":            "Bad Request invalid",
+		"/logs/histogram?level=loud":             "Bad Request invalid",
+		"/logs/lines?worker=w&position=nonsense": "Bad Request invalid",
+		"/logs/merge?worker=x*":                  "Not Found unknown_worker",
+		"/logs/follow?cursor=nonsense":           "Bad Request invalid",
 	} {
 		resp, body := ui.get(path)
 		got := decode[problem](t, body)
@@ -277,7 +289,10 @@ func TestHTTPLinesAndSearch(t *testing.T) {
 	}
 	assert.Equal(t, []string{"one", "😀 é A.B", "three"}, textOf(found.Lines))
 	assert.Equal(t, [][2]int{{5, 8}}, found.Lines[1].Spans)
-	assert.JSONEq(t, `{"matches":1,"limited":true}`, stream.await(t, "end")["data"])
+	end := decode[searchEnd](t, stream.await(t, "end")["data"])
+	assert.Equal(t, searchEnd{Matches: 1, Limited: true, Cursor: end.Cursor}, end)
+	stream = ui.open(http.MethodGet, "/logs/search?q=a.b&ignoreCase=1&cursor="+end.Cursor)
+	assert.Equal(t, []Line{{Offset: 26, End: 30, Number: 5, Text: "a.b", Match: true, Spans: [][2]int{{0, 3}}}}, decode[batchJSON](t, stream.await(t, "lines")["data"]).Lines)
 
 	stream = ui.open(http.MethodGet, "/logs/search?q=a.b&regex=1&worker=w&file=app.log")
 	assert.JSONEq(t, `{"matches":2,"limited":false}`, stream.await(t, "end")["data"])

@@ -237,3 +237,27 @@ func (s *site) hasSaved(texts ...string) bool {
 	}
 	return false
 }
+
+func (w *worker) rename(from, to string) {
+	require.NoError(w.t, os.Rename(filepath.Join(w.dir, from), filepath.Join(w.dir, to)))
+}
+
+// An answer is all that a read yielded.
+type answer struct {
+	lines   []Line
+	skipped []string // as "worker/file"
+	cursor  string
+}
+
+func read(t *testing.T, batches iter.Seq2[Batch, error]) (a answer) {
+	t.Helper()
+	for batch, err := range batches {
+		require.NoError(t, err)
+		a.lines, a.cursor = append(a.lines, batch.Lines...), batch.Cursor
+		if batch.Notice == Skipped {
+			require.NotEmpty(t, batch.Reason)
+			a.skipped = append(a.skipped, batch.Worker+"/"+batch.File.Name)
+		}
+	}
+	return a
+}

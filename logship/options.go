@@ -45,11 +45,12 @@ func From(offset int64) ReadOption { return func(r *request) { r.From = &offset 
 // Before makes Page end just before the line that offset lies in.
 func Before(offset int64) ReadOption { return func(r *request) { r.Before = &offset } }
 
-// WithTail makes Lines, Search and Follow start n lines before the end.
+// WithTail makes Lines, Search, Merge and Follow start n lines before the end.
+// With a range of time or levels, it counts only the lines that are picked.
 func WithTail(n int) ReadOption { return func(r *request) { r.Tail = &n } }
 
 // WithLimit bounds the lines of Page (200 by default, at most 5,000) and of
-// Lines, and the matches of Search.
+// Lines and Merge, and the matches of Search.
 func WithLimit(n int) ReadOption { return func(r *request) { r.Limit = n } }
 
 // WithAround makes Search add up to 100 lines before and after each match.
@@ -57,12 +58,52 @@ func WithAround(before, after int) ReadOption {
 	return func(r *request) { r.Above, r.Below = before, after }
 }
 
-// WithFilter makes Follow send only the lines that match an RE2 pattern.
+// WithFilter makes Follow, Merge and Histogram take only the lines that match an
+// RE2 pattern, and Page mark them.
 func WithFilter(pattern string) ReadOption { return func(r *request) { r.Pattern = &pattern } }
 
 // WithCursor makes Follow go on from a [Batch.Cursor], even if the file has
-// been rotated or the worker restarted since. It overrides [WithTail].
+// been rotated or the worker restarted since. It overrides [WithTail]. Search and
+// Merge go on from the cursor that they ended with.
 func WithCursor(cursor string) ReadOption { return func(r *request) { r.Cursor = cursor } }
 
 // WithMaxLine has the agent cut the text of each line to n bytes.
 func WithMaxLine(n int) ReadOption { return func(r *request) { r.MaxLine = n } }
+
+// WithPosition says that the offsets of [From] and [Before] are in the file that
+// gave a [Batch.Position]. Page, Lines and Search then find that file among the
+// rotations and last words, or fail with [ErrMissing].
+func WithPosition(position string) ReadOption { return func(r *request) { r.Position = position } }
+
+// WithPartial makes Follow send a last line that has had no ending for a second,
+// marked Partial. It comes again, at the same offset, if it grows or ends.
+func WithPartial() ReadOption { return func(r *request) { r.Partial = true } }
+
+// Since makes Lines, Search, Merge, Follow and Histogram take only the entries
+// from t on.
+func Since(t time.Time) ReadOption {
+	return func(r *request) { r.Since = t.Format(time.RFC3339Nano) }
+}
+
+// Until makes the same calls take only the entries before t.
+func Until(t time.Time) ReadOption {
+	return func(r *request) { r.Until = t.Format(time.RFC3339Nano) }
+}
+
+// Between is [Since] and [Until] for times as people type them: "10m" ago,
+// "14:02", "2026-01-02 14:02" or RFC 3339. Either may be empty. A time with no
+// zone is in each worker's own.
+func Between(since, until string) ReadOption {
+	return func(r *request) { r.Since, r.Until = since, until }
+}
+
+// WithLevels makes the same calls take only the entries of these levels. One
+// with an exception counts as an error too.
+func WithLevels(levels ...Level) ReadOption {
+	return func(r *request) { r.Levels = convert(levels, func(l Level) string { return string(l) }) }
+}
+
+// WithMinLevel is [WithLevels] for a level and all that are graver.
+func WithMinLevel(level Level) ReadOption {
+	return func(r *request) { r.Levels = wire.LevelsFrom(string(level)) }
+}

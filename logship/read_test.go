@@ -9,6 +9,7 @@ import (
 	"slices"
 	"strings"
 	"testing"
+	"time"
 	"unicode/utf16"
 
 	"github.com/stretchr/testify/assert"
@@ -68,7 +69,7 @@ func TestLogsAsTheyReallyAre(t *testing.T) {
 
 		found := collect(t, s.Search(t.Context(), "wörker 1", name, "^ERROR Zoë .$"))
 		require.Len(t, found, 1, name)
-		assert.Equal(t, Line{Offset: page.Lines[1].Offset, End: page.Lines[2].Offset, Number: 2, Text: lines[1], Match: true, Spans: [][2]int{{0, len(lines[1])}}}, found[0], name)
+		assert.Equal(t, Line{Offset: page.Lines[1].Offset, End: page.Lines[2].Offset, Number: 2, Text: lines[1], Match: true, Spans: [][2]int{{0, len(lines[1])}}, Level: LevelError}, found[0], name)
 	}
 }
 
@@ -198,7 +199,7 @@ func TestSearchAcrossWorkersAndFiles(t *testing.T) {
 		return found
 	}
 	assert.ElementsMatch(t, []string{"a app.log false order 1", "a app.log.1.gz false order 2", "b b.out false order 3", "gone app.log true order 4"}, search(""))
-	assert.ElementsMatch(t, []string{"a app.log false order 1", "b unknown_file", "gone app.log true order 4"}, search("*.log"))
+	assert.ElementsMatch(t, []string{"a app.log false order 1", "gone app.log true order 4"}, search("*.log"))
 	assert.Len(t, search("", WithLimit(3)), 3)
 }
 
@@ -227,4 +228,46 @@ func TestBadReadsAreRefused(t *testing.T) {
 		_, err := s.Files(t.Context(), name)
 		assert.ErrorIs(t, err, objectstore.ErrInvalid, name)
 	}
+}
+
+func TestContainerLinesAreSearchedAsTheProgramWroteThem(t *testing.T) {
+	s := newSite(t)
+	w := s.start(Config{Name: "w"})
+	const at = "2026-01-02T03:04:05.000000001Z"
+	long := `ERROR user="pat" ` + strings.Repeat("x", 16<<10) + " order"
+	for _, piece := range []string{"first\n", long, "-4711 failed\n"} {
+		w.write("docker.log", fmt.Sprintf(`{"log":%q,"stream":"stdout","time":%q}`+"\n", piece, at))
+		tag := map[bool]string{true: "F", false: "P"}[strings.HasSuffix(piece, "\n")]
+		w.write("cri.log", at+" stdout "+tag+" "+strings.TrimSuffix(piece, "\n")+"\n")
+	}
+	found := collect(t, s.Search(t.Context(), "w", "", `user="pat".*order-4711`))
+	assert.Equal(t, []string{long + "-4711 failed", long + "-4711 failed"}, textOf(found))
+	for _, name := range []string{"docker.log", "cri.log"} {
+		tail := collect(t, s.Lines(t.Context(), "w", name, WithTail(1)))
+		require.Len(t, tail, 1)
+		assert.Equal(t, LevelError, tail[0].Level)
+		assert.Equal(t, at, tail[0].Time.UTC().Format(time.RFC3339Nano))
+	}
+}
+
+func TestNamedEncodingAppliesToLastWordsToo(t *testing.T) {
+	s := newSite(t)
+	w := s.start(Config{Name: "w", Encoding: "windows-1252", LastWords: 1024})
+	w.write("app.log", "Zo\xeb paid 5 \x80\n")
+	assert.Equal(t, []string{"Zoë paid 5 €"}, textOf(collect(t, s.Search(t.Context(), "w", "", "€"))))
+	require.NoError(t, w.Close())
+	assert.Equal(t, []string{"Zoë paid 5 €"}, textOf(collect(t, s.Search(t.Context(), "w", "", "€"))))
+	_, err := StartAgent(t.Context(), s.Blobs, Config{Name: "w", Encoding: "klingon"})
+	assert.ErrorIs(t, err, objectstore.ErrInvalid)
+}
+
+func TestSearchSaysThatAWorkerHasTooManyFiles(t *testing.T) {
+	s := newSite(t)
+	w := s.start(Config{Name: "w"})
+	w.write("deep/last.log", "needle\n")
+	for i := range wire.MaxListedFiles {
+		require.NoError(t, os.WriteFile(filepath.Join(w.dir, fmt.Sprint(i, ".txt")), nil, 0o600))
+	}
+	assert.Equal(t, answer{skipped: []string{"w/"}}, read(t, s.Search(t.Context(), AllWorkers, "*/*.log", "needle")))
+	assert.Len(t, collect(t, s.Merge(t.Context(), AllWorkers, "deep/last.log")), 1)
 }

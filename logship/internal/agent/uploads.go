@@ -215,6 +215,6 @@ const maxLabel = 256
 
 // clip shortens s to limit bytes of printable UTF-8.
 func clip(s string, limit int) string {
-	p := text.UTF8.Decode([]byte(s))
+	p := text.Clean([]byte(s))
 	return strings.ToValidUTF8(string(p[:min(len(p), limit)]), "")
 }

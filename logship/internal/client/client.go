@@ -25,30 +25,20 @@ func New(blobs *objectstore.Client) *Client {
 	return &Client{blobs: blobs, bus: blobs.Bus(), Timeout: 5 * time.Second}
 }
 
-// A Request is a query, and what only the client needs to know of it.
-type Request struct {
-	wire.Query
-	Cursor string
-	// Started, if set, is called when a follow of all workers is under way. With
-	// no workers, no batch would show that.
-	Started func()
-}
-
 // Subject returns where a worker hears requests.
 func (c *Client) Subject(worker string) string { return wire.AskSubject(c.bus, worker) }
 
-// Files lists a worker's files.
-func (c *Client) Files(ctx context.Context, worker string) (list []wire.File, err error) {
-	err = c.query(ctx, worker, &wire.Query{Op: wire.OpList}, func(r wire.Result) bool {
-		list = r.Files
-		return false
-	})
-	return list, err
+// List lists a worker's files.
+func (c *Client) List(ctx context.Context, worker string) (wire.Listing, error) {
+	return (&reader{Client: c, worker: worker}).list(ctx)
 }
 
 // Page returns one batch of lines.
 func (c *Client) Page(ctx context.Context, worker string, req Request) (page wire.Batch, err error) {
 	req.Op = wire.OpPage
+	if _, err := req.prepare(); err != nil {
+		return page, err
+	}
 	err = c.query(ctx, worker, &req.Query, func(r wire.Result) bool {
 		page = batchOf(r, worker)
 		if r.Position != nil {
@@ -64,7 +54,10 @@ type Yield func(wire.Batch, error) (more bool)
 
 // Lines yields the lines that a file has now.
 func (c *Client) Lines(ctx context.Context, worker string, req Request, yield Yield) error {
-	req.Op = wire.OpScan
+	req.Op, req.Cursor = wire.OpScan, ""
+	if _, err := req.prepare(); err != nil {
+		return err
+	}
 	return c.query(ctx, worker, &req.Query, func(r wire.Result) bool { return yield(batchOf(r, worker), nil) })
 }
 
@@ -79,15 +72,7 @@ func batchOf(r wire.Result, worker string) (b wire.Batch) {
 // query passes each result on until each returns false, which is no error. The
 // results come from the worker or, if it has gone, from its last words.
 func (c *Client) query(ctx context.Context, worker string, q *wire.Query, each func(wire.Result) (more bool)) error {
-	talk, words, err := c.reach(ctx, worker, q)
-	if err != nil {
-		return err
-	}
-	if words != nil {
-		return queryWords(ctx, words, q, each)
-	}
-	defer talk.close()
-	return talk.each(each)
+	return (&reader{Client: c, worker: worker}).query(ctx, q, each)
 }
 
 // reach starts a conversation with a worker, or else fetches its last words.

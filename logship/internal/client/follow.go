@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"maps"
+	"slices"
 	"sync"
 	"time"
 
@@ -23,7 +24,7 @@ const (
 // Follow yields lines as they are written.
 func (c *Client) Follow(ctx context.Context, worker string, req Request, yield Yield) error {
 	req.Op = wire.OpFollow
-	if err := req.Check(); err != nil {
+	if _, err := req.prepare(); err != nil {
 		return err
 	}
 	places, err := wire.ParseCursor(req.Cursor)
@@ -48,8 +49,8 @@ func (c *Client) Follow(ctx context.Context, worker string, req Request, yield Y
 		}
 		return yield(it.batch, it.err)
 	}
-	if worker == wire.AllWorkers {
-		return c.followAll(ctx, req, maps.Clone(places), each)
+	if isGlob(worker) {
+		return c.followAll(ctx, worker, req, maps.Clone(places), each)
 	}
 	if err := wire.CheckAddress(worker); err != nil {
 		return err
@@ -63,14 +64,15 @@ func (c *Client) Follow(ctx context.Context, worker string, req Request, yield Y
 
 // A follower follows one worker through as many sessions as it takes.
 type follower struct {
-	client  *Client
-	worker  string
-	query   wire.Query
-	retry   *bus.Backoff
-	begun   bool      // a batch has come
-	stopped bool      // the viewer wants no more
-	problem string    // the code of the error that the viewer was last told
-	left    time.Time // when run returned
+	client   *Client
+	worker   string
+	query    wire.Query
+	retry    *bus.Backoff
+	begun    bool      // a batch has come
+	stopped  bool      // the viewer wants no more
+	complete bool      // it has come to the end of its range of time
+	problem  string    // the code of the error that the viewer was last told
+	left     time.Time // when run returned
 }
 
 func (c *Client) newFollower(worker string, q wire.Query, places wire.Cursor) *follower {
@@ -108,7 +110,8 @@ func (f *follower) run(ctx context.Context, send func(item) bool) (err error) {
 func (f *follower) stay(ctx context.Context, send func(item) bool) {
 	for {
 		err := f.session(ctx, send)
-		if err == nil || !f.report(ctx, err, send) || errors.Is(err, wire.ErrGone) || f.retry.Wait(ctx) != nil {
+		f.complete = err == nil || errors.Is(err, bus.ErrVersion) && f.query.Until != ""
+		if err == nil || !f.report(ctx, err, send) || f.complete || errors.Is(err, wire.ErrGone) || f.query.Until != "" && !f.begun || f.retry.Wait(ctx) != nil {
 			return
 		}
 	}
@@ -155,14 +158,14 @@ func (f *follower) report(ctx context.Context, err error, send func(item) bool) 
 }
 
 func (f *follower) startEarly() {
-	if f.query.Tail == nil || *f.query.Tail < latecomerTail {
+	if f.query.Tail == nil && f.query.Since == "" || f.query.Tail != nil && *f.query.Tail < latecomerTail {
 		f.query.Tail = new(latecomerTail)
 	}
 }
 
 // followAll keeps a follower on each name, and starts one whenever a worker
 // that has none announces itself.
-func (c *Client) followAll(ctx context.Context, req Request, places wire.Cursor, each func(item) bool) error {
+func (c *Client) followAll(ctx context.Context, glob string, req Request, places wire.Cursor, each func(item) bool) error {
 	// Subscribe before listing, so that no worker starts in between.
 	announced := make(chan string, 1024)
 	sub, err := bus.Subscribe(c.bus, wire.EveryAnnounceSubject(c.bus), func(id wire.Identity) {
@@ -175,19 +178,19 @@ func (c *Client) followAll(ctx context.Context, req Request, places wire.Cursor,
 		return err
 	}
 	defer sub.Close()
-	workers, err := c.Workers(ctx, nil)
+	workers, err := c.Workers(ctx, func(name string) bool { return matchesWorker(glob, name) })
 	if err != nil {
 		return err
 	}
 	if req.Started != nil {
 		req.Started()
 	}
-	return merge(ctx, func(ctx context.Context, group *sync.WaitGroup, send func(item) bool) {
+	return gather(ctx, func(ctx context.Context, group *sync.WaitGroup, send func(item) bool) {
 		followers := map[string]*follower{}
 		finished := make(chan *follower)
 		start := func(name string, late bool) {
 			f, known := followers[name]
-			if known && f.left.IsZero() || wire.CheckName(name) != nil {
+			if known && (f.left.IsZero() || f.complete) || wire.CheckName(name) != nil || !matchesWorker(glob, name) {
 				return
 			}
 			if !known {
@@ -212,7 +215,8 @@ func (c *Client) followAll(ctx context.Context, req Request, places wire.Cursor,
 				start(w.Name, resumed)
 			}
 		}
-		for {
+		// A follow with an end is over when no worker has more to say.
+		for req.Until == "" || slices.ContainsFunc(slices.Collect(maps.Values(followers)), func(f *follower) bool { return f.left.IsZero() }) {
 			select {
 			case name := <-announced:
 				start(name, true)

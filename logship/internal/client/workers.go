@@ -186,8 +186,14 @@ func (c *Client) standIn(ctx context.Context, worker string, silence error) (*fi
 		return nil, silence
 	}
 	if !r.LastWords {
-		return nil, wire.Errorf(wire.ErrGone, "worker %q has gone, and left no last words: it was last seen at %s", worker, r.LastSeen.UTC().Format(time.RFC3339))
+		return nil, wire.Errorf(wire.ErrGone, "worker %q %w: it was last seen at %s", worker, errNoWords, r.LastSeen.UTC().Format(time.RFC3339))
 	}
+	return c.wordsOf(ctx, worker, r)
+}
+
+var errNoWords = errors.New("has gone, and left no last words")
+
+func (c *Client) wordsOf(ctx context.Context, worker string, r *run) (*files.LastWords, error) {
 	data, err := c.get(ctx, c.blobs.Ref(r.words), 2*wire.MaxLastWords)
 	if err != nil {
 		return nil, fmt.Errorf("worker %q has gone, and its last words cannot be read: %w", worker, err)

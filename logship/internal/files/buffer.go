@@ -42,7 +42,7 @@ func (b *Buffer) Write(p []byte) (int, error) {
 	defer b.mu.Unlock()
 	b.init()
 	b.written = time.Now()
-	b.head = append(b.head, p[:min(len(p), headSize-len(b.head))]...)
+	b.head = append(b.head, p[:min(len(p), shortHead-len(b.head))]...)
 	k := &b.kept
 	for rest := p; len(rest) > 0; {
 		used := int(k.end % int64(k.blockSize))
@@ -62,12 +62,12 @@ func (b *Buffer) Write(p []byte) (int, error) {
 
 // snapshot returns the buffer as it is now. Written bytes never change, so
 // viewers share them with the writer and read them without its lock.
-func (b *Buffer) snapshot() *source {
+func (b *Buffer) snapshot(l locale) *source {
 	b.mu.Lock()
 	b.init()
 	kept, midLine := b.kept, b.midLine
 	kept.list = slices.Clone(kept.list)
-	src := &source{File: wire.File{Name: wire.StdoutName, ModTime: b.written, Start: kept.start}, raw: kept, head: b.head, buffer: b.id}
+	src := &source{File: wire.File{Name: wire.StdoutName, ModTime: b.written, Start: kept.start}, locale: l, raw: kept, head: b.head, buffer: b.id}
 	b.mu.Unlock()
 
 	src.Size = kept.end - kept.start
@@ -75,7 +75,7 @@ func (b *Buffer) snapshot() *source {
 		first := make([]byte, min(src.Size/2, maxBlockSize))
 		_, _ = kept.ReadAt(first, kept.start) // It is all there.
 		skip := int64(bytes.IndexByte(first, '\n') + 1)
-		skip += src.encoding().Padding(kept.start + skip)
+		skip += src.charset().Padding(kept.start + skip)
 		src.Start, src.Size = src.Start+skip, src.Size-skip
 	}
 	return src

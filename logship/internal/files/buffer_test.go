@@ -25,7 +25,7 @@ func TestBufferKeepsTheLatestWholeLines(t *testing.T) {
 		require.NoError(t, err)
 		require.Len(t, line, n)
 
-		src := b.snapshot()
+		src := b.snapshot(locale{})
 		require.Equal(t, all.String()[src.Start:], contentOf(t, src))
 		require.True(t, src.Start == 0 || all.String()[src.Start-1] == '\n')
 		require.LessOrEqual(t, src.Size, int64(size))
@@ -36,15 +36,15 @@ func TestBufferKeepsTheLatestWholeLines(t *testing.T) {
 func TestSnapshotOutlivesTheBytesBeingOverwritten(t *testing.T) {
 	b := &Buffer{Size: 64}
 	fmt.Fprint(b, "first\n")
-	src := b.snapshot()
+	src := b.snapshot(locale{})
 	fmt.Fprint(b, strings.Repeat("y", 10_000))
 	require.Equal(t, "first\n", contentOf(t, src))
-	require.Equal(t, strings.Repeat("y", int(b.snapshot().Size)), contentOf(t, b.snapshot()))
+	require.Equal(t, strings.Repeat("y", int(b.snapshot(locale{}).Size)), contentOf(t, b.snapshot(locale{})))
 }
 
 func TestZeroBufferWorks(t *testing.T) {
 	var b Buffer
-	require.Empty(t, contentOf(t, b.snapshot()))
+	require.Empty(t, contentOf(t, b.snapshot(locale{})))
 	fmt.Fprint(&b, "hello\n")
-	require.Equal(t, "hello\n", contentOf(t, b.snapshot()))
+	require.Equal(t, "hello\n", contentOf(t, b.snapshot(locale{})))
 }

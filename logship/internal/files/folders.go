@@ -4,43 +4,54 @@ import (
 	"cmp"
 	"context"
 	"errors"
+	"fmt"
 	"io/fs"
+	"maps"
 	"os"
 	"path"
 	"path/filepath"
 	"slices"
 	"strings"
 	"syscall"
+	"time"
 	"unicode/utf8"
 
+	"github.com/blobbus/blobbus/logship/internal/text"
 	"github.com/blobbus/blobbus/logship/internal/wire"
 )
 
 const (
-	maxListedFiles = 10_000
+	maxSkips       = 1000
 	maxListedDepth = 8
 )
 
 // Folders is the Logs of a running agent. Every access goes through a fresh
 // os.Root: nothing outside can be reached, and a folder may be made anew.
 type Folders struct {
-	worker  string
-	dirs    map[string]string // by the prefix of their files' names
-	stdout  *Buffer
-	mainLog string
+	worker   string
+	dirs     map[string]string // by the prefix of their files' names
+	stdout   *Buffer
+	mainLog  string
+	linkDirs []string // where links may lead
+	local    locale
 }
 
 // Config says what a worker serves. Package logship documents the fields.
 type Config struct {
-	Name, MainLog string
-	Dirs          []string
-	Stdout        *Buffer
+	Name, MainLog, Encoding string
+	Dirs, LinkDirs          []string
+	Stdout                  *Buffer
 }
 
 // NewFolders checks that the folders can be served.
 func NewFolders(cfg Config) (*Folders, error) {
 	f := &Folders{worker: cfg.Name, dirs: map[string]string{}, stdout: cfg.Stdout, mainLog: cfg.MainLog}
-	for _, given := range cfg.Dirs {
+	encoding, err := text.Named(cfg.Encoding)
+	if err != nil {
+		return nil, wire.Invalidf("%.40q is not a known encoding: use a name such as windows-1252, iso-8859-2 or shift_jis", cfg.Encoding)
+	}
+	f.local = locale{time.Local, encoding}
+	for i, given := range slices.Concat(cfg.Dirs, cfg.LinkDirs) {
 		if given == "" {
 			return nil, wire.Invalidf(`the name of a log folder is empty: use "." for the current one`)
 		}
@@ -57,6 +68,9 @@ func NewFolders(cfg Config) (*Folders, error) {
 			return nil, wire.Invalidf("cannot serve the log folder %q: %w", given, Cause(err))
 		}
 		_ = root.Close()
+		if f.linkDirs = append(f.linkDirs, dir); i >= len(cfg.Dirs) {
+			continue
+		}
 		prefix := ""
 		if len(cfg.Dirs) > 1 {
 			prefix = filepath.Base(dir) + "/"
@@ -77,57 +91,97 @@ func Cause(err error) error {
 	return err
 }
 
-func (f *Folders) list() ([]wire.File, error) {
-	var files []wire.File
-	for prefix, dir := range f.dirs {
-		root, err := os.OpenRoot(dir)
+func (f *Folders) locale() locale { return f.local }
+
+func (f *Folders) list() (all wire.Listing, err error) {
+	for _, prefix := range slices.Sorted(maps.Keys(f.dirs)) {
+		root, err := os.OpenRoot(f.dirs[prefix])
 		if errors.Is(err, fs.ErrNotExist) {
 			continue
 		}
 		if err != nil {
-			return nil, wire.Errorf(wire.ErrUnknownFile, "worker %q cannot read its log folder: %w", f.worker, Cause(err))
+			return all, wire.Errorf(wire.ErrUnreadable, "worker %q cannot read its log folder: %w", f.worker, Cause(err))
 		}
-		files = appendFiles(files, root, prefix)
+		f.walk(&all, root, prefix)
 		_ = root.Close()
 	}
-	if f.stdout != nil {
-		files = slices.DeleteFunc(files, func(file wire.File) bool { return file.Name == wire.StdoutName })
-		files = append(files, f.stdout.snapshot().File)
+	if len(all.Files) > wire.MaxListedFiles {
+		all.Files = all.Files[:wire.MaxListedFiles]
+		all.Skipped = append(all.Skipped, wire.Skip{Reason: fmt.Sprintf("it has more than %d files, and the rest are read only by name: serve fewer folders, or delete old files", wire.MaxListedFiles)})
 	}
-	slices.SortFunc(files, func(a, b wire.File) int { return strings.Compare(a.Name, b.Name) })
-	f.markMain(files)
-	return files, nil
+	if f.stdout != nil {
+		all.Files = slices.DeleteFunc(all.Files, func(file wire.File) bool { return file.Name == wire.StdoutName })
+		all.Files = append(all.Files, f.stdout.snapshot(f.local).File)
+	}
+	slices.SortFunc(all.Files, func(a, b wire.File) int { return strings.Compare(a.Name, b.Name) })
+	slices.SortFunc(all.Skipped, func(a, b wire.Skip) int { return strings.Compare(a.Name, b.Name) })
+	f.markMain(all.Files)
+	return all, nil
 }
 
-// appendFiles goes breadth first, so that the limit cuts off the deepest files.
-func appendFiles(files []wire.File, root *os.Root, prefix string) []wire.File {
-	for queue := []string{"."}; len(queue) > 0; queue = queue[1:] {
-		for _, entry := range readDir(root, queue[0]) {
-			name := path.Join(queue[0], entry.Name())
-			if entry.IsDir() {
-				if strings.Count(name, "/") < maxListedDepth && len(queue) < maxListedFiles {
-					queue = append(queue, name)
-				}
-			} else if info, err := root.Stat(name); err == nil && info.Mode().IsRegular() {
-				files = append(files, wire.File{Name: prefix + displayName(name), Size: info.Size(), ModTime: info.ModTime()})
+// walk goes breadth first, so that the limit cuts off the deepest files.
+func (f *Folders) walk(all *wire.Listing, root *os.Root, prefix string) {
+	skip := func(name string, cause error) {
+		switch {
+		case cause == nil, errors.Is(cause, fs.ErrNotExist): // It was deleted just now.
+		case len(all.Skipped) < maxSkips:
+			all.Skipped = append(all.Skipped, wire.Skip{Name: name, Reason: Cause(cause).Error()})
+		case len(all.Skipped) == maxSkips:
+			all.Skipped = append(all.Skipped, wire.Skip{Reason: "more files were skipped than can be named"})
+		}
+	}
+	for queue := []string{""}; len(queue) > 0; queue = queue[1:] {
+		entries, err := readDir(root, path.Clean(queue[0]))
+		skip(prefix+displayName(queue[0]), err)
+		for _, entry := range entries {
+			if len(all.Files) > wire.MaxListedFiles {
+				return
 			}
-			if len(files) >= maxListedFiles {
-				return files
+			name := queue[0] + entry.Name()
+			shown := prefix + displayName(name)
+			if entry.IsDir() {
+				if strings.Count(name, "/") < maxListedDepth && len(queue) < wire.MaxListedFiles {
+					queue = append(queue, name+"/")
+				} else {
+					skip(shown+"/", errors.New("the folder lies too deep, or among too many others: serve it with --logs"))
+				}
+			} else if info, err := root.Stat(name); err != nil && isForeignLink(root, name) {
+				files, err := f.linked(root, name, shown)
+				all.Files = append(all.Files, files...)
+				skip(shown, err)
+			} else if skip(shown, err); err == nil && info.Mode().IsRegular() {
+				all.Files = append(all.Files, wire.File{Name: shown, Size: info.Size(), ModTime: info.ModTime()})
 			}
 		}
+	}
+}
+
+func (f *Folders) family(name string) (files []wire.File) {
+	log := LogOf(name)
+	root, live, err := f.locate(log)
+	if err != nil {
+		return nil
+	}
+	defer root.Close()
+	for _, g := range generations(root, live) {
+		if suffix, ok := strings.CutPrefix(g.Name, live); ok { // This holds behind a link too.
+			g.Name = log + suffix
+		} else {
+			g.Name = path.Join(path.Dir(log), displayName(path.Base(g.Name)))
+		}
+		files = append(files, g.File)
 	}
 	return files
 }
 
 // readDir returns what can be read of a folder.
-func readDir(root *os.Root, name string) []fs.DirEntry {
+func readDir(root *os.Root, name string) ([]fs.DirEntry, error) {
 	dir, err := root.OpenFile(name, os.O_RDONLY|syscall.O_NONBLOCK, 0)
 	if err != nil {
-		return nil
+		return nil, err
 	}
 	defer dir.Close()
-	entries, _ := dir.ReadDir(-1)
-	return entries
+	return dir.ReadDir(-1)
 }
 
 // displayName spells bytes that are not UTF-8 as the Latin-1 letters that they
@@ -151,7 +205,8 @@ func diskName(root *os.Root, name string) string {
 		return name
 	}
 	dir := diskName(root, path.Dir(name))
-	for _, entry := range readDir(root, dir) {
+	entries, _ := readDir(root, dir)
+	for _, entry := range entries {
 		if displayName(entry.Name()) == path.Base(name) {
 			return path.Join(dir, entry.Name())
 		}
@@ -209,7 +264,10 @@ func (f *Folders) locate(name string) (*os.Root, string, error) {
 			if err != nil {
 				return nil, "", f.refuse(name, err)
 			}
-			return root, diskName(root, inside), nil
+			if root, inside, err = f.throughLink(root, diskName(root, inside)); err != nil {
+				return nil, "", f.refuse(name, err)
+			}
+			return root, inside, nil
 		}
 	}
 	return nil, "", f.refuse(name, fs.ErrNotExist)
@@ -224,7 +282,7 @@ func (f *Folders) refuse(name string, err error) error {
 
 func (f *Folders) open(ctx context.Context, name string) (*source, error) {
 	if name == wire.StdoutName && f.stdout != nil {
-		return f.stdout.snapshot(), nil
+		return f.stdout.snapshot(f.local), nil
 	}
 	root, inside, err := f.locate(name)
 	if err != nil {
@@ -235,7 +293,7 @@ func (f *Folders) open(ctx context.Context, name string) (*source, error) {
 	if err != nil {
 		return nil, f.refuse(name, err)
 	}
-	src.Name = name
+	src.Name, src.locale = name, f.local
 	return src, nil
 }
 

@@ -8,6 +8,7 @@ import (
 	"io"
 	"slices"
 	"strings"
+	"time"
 
 	"github.com/blobbus/blobbus/logship/internal/text"
 	"github.com/blobbus/blobbus/logship/internal/wire"
@@ -20,6 +21,9 @@ const maxLastWordsFiles = 8
 type LastWords struct {
 	Version int    `msgpack:"v"`
 	Tails   []tail `msgpack:"tails"`
+	// The first release stored neither of these.
+	Zone     *int   `msgpack:"zone,omitempty"` // in seconds east of UTC
+	Encoding string `msgpack:"encoding,omitempty"`
 
 	worker string
 }
@@ -35,7 +39,8 @@ type tail struct {
 
 // Newest returns the files that last words are taken from, smallest first.
 func Newest(logs Logs) ([]wire.File, error) {
-	all, err := logs.list()
+	listing, err := logs.list()
+	all := listing.Files
 	slices.SortStableFunc(all, func(a, b wire.File) int { return b.ModTime.Compare(a.ModTime) })
 	var files []wire.File
 	if i := slices.IndexFunc(all, func(f wire.File) bool { return f.Main }); i >= 0 {
@@ -45,7 +50,7 @@ func Newest(logs Logs) ([]wire.File, error) {
 		if len(files) == maxLastWordsFiles {
 			break
 		}
-		if !file.Main && file.Size > 0 && !strings.HasSuffix(file.Name, ".gz") && !isOlderRotation(file, files) {
+		if !file.Main && file.Size > 0 && text.PlainName(file.Name) == file.Name && !isOlderRotation(file, files) {
 			files = append(files, file)
 		}
 	}
@@ -64,13 +69,14 @@ func isOlderRotation(file wire.File, chosen []wire.File) bool {
 // GatherWords shares budget equally; what a small file leaves goes to the rest.
 // A file that cannot be read is left out, as it is no use to a viewer either.
 func GatherWords(ctx context.Context, logs Logs, files []wire.File, budget int) LastWords {
-	words := LastWords{Version: wire.StoredVersion}
+	_, zone := time.Now().In(logs.locale().zone).Zone()
+	words := LastWords{Version: wire.StoredVersion, Zone: &zone, Encoding: logs.locale().encoding.String()}
 	for i, file := range files {
 		src, err := logs.open(ctx, file.Name)
 		if err != nil {
 			continue
 		}
-		if t, err := tailOf(src, int64(budget/(len(files)-i))); err == nil && src.gzip == nil {
+		if t, err := tailOf(src, int64(budget/(len(files)-i))); err == nil && src.packed == nil {
 			t.File.Main = file.Main
 			words.Tails, budget = append(words.Tails, t), budget-int(t.File.Size)
 		}
@@ -84,8 +90,8 @@ func GatherWords(ctx context.Context, logs Logs, files []wire.File, budget int) 
 func tailOf(src *source, size int64) (tail, error) {
 	end := src.Start + src.Size
 	start := max(src.Start, end-size)
-	if start > src.Start && src.gzip == nil {
-		start = min(start+src.encoding().Padding(start), end)
+	if start > src.Start && src.packed == nil {
+		start = min(start+src.charset().Padding(start), end)
 		if line, ok := src.log().Scan(start).Next(); ok && line.End() < end {
 			start = line.End()
 		}
@@ -96,7 +102,7 @@ func tailOf(src *source, size int64) (tail, error) {
 		err = io.ErrUnexpectedEOF // It was truncated just now.
 	}
 	file := wire.File{Name: src.Name, Size: end - start, ModTime: src.ModTime, Start: start, LastWords: true}
-	return tail{File: file, Head: src.head, Buffer: src.buffer, Data: data}, err
+	return tail{File: file, Head: src.shortHead(), Buffer: src.buffer, Data: data}, err
 }
 
 // DecodeWords reads what was stored for a worker.
@@ -113,19 +119,50 @@ func DecodeWords(worker string, data []byte) (*LastWords, error) {
 	return words, nil
 }
 
-func (w *LastWords) list() ([]wire.File, error) {
-	files := make([]wire.File, len(w.Tails))
-	for i, t := range w.Tails {
-		files[i] = t.File
+// Drop removes the tails that are unneeded, going by their names and their ends.
+func (w *LastWords) Drop(ctx context.Context, unneeded func(name string, end wire.Position) bool) {
+	w.Tails = slices.DeleteFunc(slices.Clone(w.Tails), func(t tail) bool {
+		src, err := w.open(ctx, t.File.Name)
+		if err != nil {
+			return false
+		}
+		end, _ := src.position(src.Name, src.Start+src.Size)
+		return unneeded(src.Name, end)
+	})
+}
+
+func (w *LastWords) locale() locale {
+	l := locale{zone: time.Local}
+	if w.Zone != nil {
+		l.zone = time.FixedZone("", *w.Zone)
 	}
-	return files, nil
+	l.encoding, _ = text.Named(w.Encoding) // One that is not known reads as UTF-8.
+	return l
+}
+
+func (w *LastWords) list() (all wire.Listing, _ error) {
+	for _, t := range w.Tails {
+		all.Files = append(all.Files, t.File)
+	}
+	if len(w.Tails) > 0 {
+		all.Skipped = []wire.Skip{{Reason: "it has gone, so only its last words were read", LastWords: true}}
+	}
+	return all, nil
+}
+
+func (w *LastWords) family(name string) []wire.File {
+	all, _ := w.list()
+	if logs, _ := Select(all, LogOf(name), true); len(logs) > 0 {
+		return logs[0].Files
+	}
+	return nil
 }
 
 func (w *LastWords) open(_ context.Context, name string) (*source, error) {
 	for _, t := range w.Tails {
 		if t.File.Name == name {
 			t.File.Main = false
-			return &source{File: t.File, raw: shifted{bytes.NewReader(t.Data), t.File.Start + t.File.Size - int64(len(t.Data))}, head: t.Head, buffer: t.Buffer}, nil
+			return &source{File: t.File, locale: w.locale(), raw: shifted{bytes.NewReader(t.Data), t.File.Start + t.File.Size - int64(len(t.Data))}, head: t.Head, buffer: t.Buffer}, nil
 		}
 	}
 	return nil, wire.Errorf(wire.ErrUnknownFile, "worker %q has gone, and its last words have no file %q: list its files to see what is kept", w.worker, name)

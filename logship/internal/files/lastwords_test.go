@@ -44,7 +44,7 @@ func TestFollowTakesFromLastWordsOnlyWhatIsNew(t *testing.T) {
 	}
 	catchUp := func(words *LastWords, from wire.Position) *scriptedViewer {
 		v := &scriptedViewer{}
-		require.NoError(t, follow(t.Context(), words, &wire.Query{Op: wire.OpFollow, File: "app.log", Resume: &from}, v))
+		require.NoError(t, Read(t.Context(), words, &wire.Query{Op: wire.OpFollow, File: "app.log", Resume: &from}, v))
 		return v
 	}
 

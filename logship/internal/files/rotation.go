@@ -8,10 +8,11 @@ import (
 	"io/fs"
 	"os"
 	"path"
-	"regexp"
 	"slices"
 	"strings"
+	"unicode"
 
+	"github.com/blobbus/blobbus/logship/internal/text"
 	"github.com/blobbus/blobbus/logship/internal/wire"
 )
 
@@ -23,13 +24,15 @@ import (
 //   - After a copy and a truncation, the bytes before its position are no longer
 //     those it read. It finds them in the copy, and reads on from there.
 //   - A viewer that is slow, or that resumes, may have missed whole generations.
-//     They are told apart by their first bytes, which survive a copy and gzip.
+//     They are told apart by their first bytes, which survive a copy and packing.
 type rotation struct {
 	*feed
-	dirs   *Folders
-	placed bool     // the position has been found in the chain
-	lost   bool     // the file was truncated under the feed
-	passed [][]byte // the first bytes of generations that are not to be read
+	dirs     *Folders
+	placed   bool     // the position has been found in the chain
+	lost     bool     // the file was truncated under the feed
+	skipping bool     // generations may be missing before the successor
+	unseen   []byte   // the first bytes of a generation that was truncated before it was read
+	passed   [][]byte // the first bytes of generations that are not to be read
 }
 
 // maxGenerations bounds how far behind a feed can catch up from.
@@ -59,19 +62,22 @@ func (r *rotation) step(ctx context.Context) (*wire.Batch, error) {
 	if err := r.src.refresh(ctx); err != nil {
 		return nil, err
 	}
-	batch, err := r.lines(next != nil || r.finished())
+	if r.at.Offset == 0 && !bytes.HasPrefix(r.src.head, head) {
+		r.unseen = head
+	}
+	batch, err := r.lines(ctx, next != nil || r.finished())
 	if err != nil {
 		return nil, err
 	}
 	// Check the old position after reading: the lines count only if the file
 	// was not truncated before or meanwhile.
 	at, whole := r.src.position(r.name, batch.End)
-	if r.src.gzip == nil && !r.src.has(r.at) {
+	if r.src.packed == nil && !r.src.has(r.at) {
 		r.pass(head)
 		r.placed, r.lost = false, true
 		return nil, errMoving
 	}
-	if !whole && r.src.gzip == nil {
+	if !whole && r.src.packed == nil {
 		return nil, errMoving
 	}
 	if r.at.Offset == 0 && (batch.End > 0 || at.Time != r.at.Time || r.notice != "") {
@@ -85,7 +91,9 @@ func (r *rotation) step(ctx context.Context) (*wire.Batch, error) {
 	r.at = at
 	if next != nil && batch.AtEnd && batch.End == batch.Start {
 		r.pass(r.src.head)
-		r.notice = cmp.Or(r.src.damage(), r.notice, wire.Rotated)
+		if r.notice = cmp.Or(r.src.damage(), r.notice, wire.Rotated); r.skipping {
+			r.notice = wire.Gap
+		}
 		r.moveTo(next)
 		next = nil
 		return nil, errMoving
@@ -103,7 +111,7 @@ func (r *rotation) place(ctx context.Context) error {
 	defer r.closeOthers(chain)
 	r.placed = true
 	found := len(chain)
-	if r.query.Resume != nil || r.lost {
+	if r.resumed || r.lost {
 		found = r.seek(chain)
 	}
 	for _, src := range chain[:found] {
@@ -118,10 +126,14 @@ func (r *rotation) place(ctx context.Context) error {
 // seek moves to the generation that has the position, or else to the oldest
 // that was written after it, and returns its index.
 func (r *rotation) seek(chain []*source) int {
-	for i, src := range slices.Backward(chain) {
-		if r.at.Offset > 0 && (src.Name == "" || src.ModTime.UnixMilli() >= r.at.Time) && src.has(r.at) {
+	files := make([]wire.File, len(chain))
+	for i, src := range chain {
+		files[i] = src.File
+	}
+	if r.at.Offset > 0 {
+		if i := find(r.at, files, func(i int) *source { return chain[i] }); i >= 0 {
 			r.src.close()
-			r.src = src
+			r.src = chain[i]
 			return i
 		}
 	}
@@ -132,6 +144,9 @@ func (r *rotation) seek(chain []*source) int {
 	}
 	for i, src := range chain {
 		if src.Name == "" || src.ModTime.UnixMilli() > r.at.Time && r.isUnread(src, chain) {
+			if i == 0 && src.Name != "" && src.ModTime.UnixMilli() > r.at.Time+1 {
+				r.notice = cmp.Or(r.notice, wire.Gap)
+			}
 			r.moveTo(src)
 			return i
 		}
@@ -144,14 +159,34 @@ func (r *rotation) seek(chain []*source) int {
 // bytes yet.
 func (r *rotation) successor(ctx context.Context) (next *source, err error) {
 	chain, err := r.chain(ctx)
+	here := slices.IndexFunc(chain, func(src *source) bool {
+		return os.SameFile(src.info, r.src.info) || src.Name != "" && sameStart(src.head, r.src.head)
+	})
 	for _, src := range chain {
+		// One program names all its rotations alike. A file that is named otherwise
+		// than the current one is another program's.
+		if here >= 0 && chain[here].Name != "" && src.Name != "" && naming(src.Name) != naming(chain[here].Name) {
+			r.pass(src.head)
+		}
 		if next == nil && len(src.head) > 0 && !os.SameFile(src.info, r.src.info) && (src.Name == "" || r.isUnread(src, chain)) {
 			next = src
 		} else {
 			src.close()
 		}
 	}
+	// Old rotations are deleted first, so others may have gone with the current one.
+	r.skipping = here < 0 && next != nil && next.Name != ""
 	return next, err
+}
+
+// naming returns the name of a rotation without its count or date.
+func naming(name string) string {
+	return strings.Map(func(r rune) rune {
+		if unicode.IsLetter(r) || r == '.' {
+			return r
+		}
+		return -1
+	}, text.PlainName(name))
 }
 
 // backToCopy goes to a generation that came and went in the current file
@@ -159,6 +194,12 @@ func (r *rotation) successor(ctx context.Context) (next *source, err error) {
 func (r *rotation) backToCopy(ctx context.Context) (moved bool, err error) {
 	chain, err := r.chain(ctx)
 	defer r.closeOthers(chain)
+	if err == nil && r.unseen != nil {
+		if !slices.ContainsFunc(chain, func(src *source) bool { return bytes.HasPrefix(src.head, r.unseen) }) {
+			r.notice = wire.Gap
+		}
+		r.unseen = nil
+	}
 	here := slices.IndexFunc(chain, func(src *source) bool { return os.SameFile(src.info, r.src.info) })
 	if here >= 0 && !bytes.HasPrefix(chain[here].head, r.src.head) {
 		return true, nil // It was truncated again just now: read it anew.
@@ -168,6 +209,9 @@ func (r *rotation) backToCopy(ctx context.Context) (moved bool, err error) {
 	}
 	for _, src := range chain[:max(here, 0)] {
 		if r.isUnread(src, chain) {
+			if src == chain[0] && len(r.passed) > 0 { // Others may have been deleted before it.
+				r.notice = wire.Gap
+			}
 			r.moveTo(src)
 			return true, nil
 		}
@@ -233,16 +277,16 @@ func (r *rotation) chain(ctx context.Context) (chain []*source, err error) {
 	defer root.Close()
 	before := generations(root, live)
 	for _, g := range before {
-		src, err := openRegular(ctx, root, g.name)
+		src, err := openRegular(ctx, root, g.Name)
 		if err != nil {
 			continue // If it was renamed, the second look shows it.
 		}
-		if g.name == live {
+		if src.locale = r.dirs.local; g.Name == live {
 			src.Name = ""
 		}
 		chain = append(chain, src)
 	}
-	if !slices.EqualFunc(before, generations(root, live), func(a, b generation) bool { return a.name == b.name && os.SameFile(a.info, b.info) }) {
+	if !slices.EqualFunc(before, generations(root, live), func(a, b generation) bool { return a.Name == b.Name && os.SameFile(a.info, b.info) }) {
 		r.closeOthers(chain)
 		return nil, errMoving
 	}
@@ -250,60 +294,30 @@ func (r *rotation) chain(ctx context.Context) (chain []*source, err error) {
 }
 
 type generation struct {
-	name string
+	wire.File
 	info fs.FileInfo
 }
 
+// generations returns the files of a log, oldest first.
 func generations(root *os.Root, live string) (list []generation) {
 	add := func(name string) {
 		if info, err := root.Stat(name); regular(info, err) == nil {
-			list = append(list, generation{name, info})
+			list = append(list, generation{wire.File{Name: name, Size: info.Size(), ModTime: info.ModTime()}, info})
 		}
 	}
-	for _, entry := range readDir(root, path.Dir(live)) {
+	entries, _ := readDir(root, path.Dir(live))
+	for _, entry := range entries {
 		name := path.Join(path.Dir(live), entry.Name())
 		if !isRotationOf(live, name) {
 			continue
 		}
 		// While the plain file is there, its packed copy may be unfinished.
-		if plain, packed := strings.CutSuffix(name, ".gz"); !packed || plain == live || regular(root.Stat(plain)) != nil {
+		if plain := text.PlainName(name); plain == name || plain == live || regular(root.Stat(plain)) != nil {
 			add(name)
 		}
 	}
-	slices.SortFunc(list, func(a, b generation) int {
-		return cmp.Or(a.info.ModTime().Compare(b.info.ModTime()), compareRotations(a.name, b.name, live))
-	})
+	slices.SortFunc(list, func(a, b generation) int { return CompareAge(live, a.File, b.File) })
 	list = list[max(len(list)-maxGenerations, 0):]
 	add(live)
 	return list
-}
-
-// compareRotations orders two rotations that the clock cannot tell apart: a
-// higher count is older, and a later date newer.
-func compareRotations(a, b, live string) int {
-	a, b = strings.TrimSuffix(a, ".gz"), strings.TrimSuffix(b, ".gz")
-	if len(a)-len(live) > len(".999") {
-		return strings.Compare(a, b)
-	}
-	return cmp.Or(len(b)-len(a), strings.Compare(b, a))
-}
-
-var (
-	rotationSuffix = regexp.MustCompile(`^([._-](\d[\dTZ:._-]*|old|bak))?$`)
-	// "worker-1.log" is more likely another worker's log than a rotation of
-	// "worker.log", so a hyphen must lead to a date.
-	rotationInfix = regexp.MustCompile(`^(\.\d|[_-]\d{4})[\dTZ:._-]*$`)
-)
-
-// isRotationOf reports whether name is what the log live is called after a
-// rotation, such as app.log.1, app.log-20260102.gz or app-2026-01-02.log.
-func isRotationOf(live, name string) bool {
-	plain := strings.TrimSuffix(name, ".gz")
-	if suffix, ok := strings.CutPrefix(plain, live); ok {
-		return name != live && rotationSuffix.MatchString(suffix)
-	}
-	ext := path.Ext(live)
-	infix, hasStem := strings.CutPrefix(plain, strings.TrimSuffix(live, ext))
-	infix, hasExt := strings.CutSuffix(infix, ext)
-	return hasStem && hasExt && (rotationInfix.MatchString(infix) || plain != name && rotationSuffix.MatchString(infix))
 }

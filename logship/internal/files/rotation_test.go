@@ -4,6 +4,9 @@ import (
 	"context"
 	"math/rand/v2"
 	"os"
+	"path/filepath"
+	"slices"
+	"strings"
 	"testing"
 	"time"
 
@@ -21,11 +24,15 @@ type scriptedViewer struct {
 	idle    int
 	lines   []string
 	notices []wire.Notice
+	warned  map[int]bool // the indexes of the lines that came after a gap
 	at      *wire.Position
 	leave   bool
 }
 
 func (v *scriptedViewer) Emit(r wire.Result) error {
+	if notice := r.Batch.Notice; notice == wire.Gap || notice == wire.Truncated {
+		v.warned[len(v.lines)] = true
+	}
 	for _, line := range r.Batch.Lines {
 		v.lines = append(v.lines, line.Text)
 	}
@@ -52,9 +59,10 @@ func (v *scriptedViewer) Pause(d time.Duration) error {
 func (v *scriptedViewer) run(t *testing.T, dir string) {
 	logs, err := NewFolders(Config{Dirs: []string{dir}})
 	require.NoError(t, err)
+	v.warned = map[int]bool{}
 	for v.leave = true; v.leave; {
 		v.leave = false
-		require.ErrorIs(t, follow(t.Context(), logs, &wire.Query{Op: wire.OpFollow, File: "app.log", Resume: v.at}, v), context.Canceled)
+		require.ErrorIs(t, Read(t.Context(), logs, &wire.Query{Op: wire.OpFollow, File: "app.log", Resume: v.at}, v), context.Canceled)
 	}
 }
 
@@ -154,12 +162,82 @@ func TestFollowHoldsALineUntilItEndsOrItsFileDoes(t *testing.T) {
 	assert.Equal(t, []wire.Notice{wire.Rotated}, viewer.notices)
 }
 
+func TestFollowLeavesOutTheLogOfAnotherProcess(t *testing.T) {
+	for _, other := range []string{"app-8081.log", "app.2.log"} {
+		dir := t.TempDir()
+		log := logtest.NewRotator(t, dir)
+		viewer := &scriptedViewer{script: []func(){func() { log.Write(1) }, func() {
+			require.NoError(t, os.WriteFile(filepath.Join(dir, other), []byte("replica\n"), 0o600))
+			log.Rename()
+			log.Reopen()
+			log.Write(1)
+		}}}
+		viewer.run(t, dir)
+		assert.Equal(t, log.Written, viewer.lines, other)
+	}
+}
+
+// Old rotations are deleted while the viewer is away or slow, and every file
+// starts with the same banner.
+func TestFollowSendsEachLineOnceOrReportsAGap(t *testing.T) {
+	t.Parallel()
+	banner := strings.Repeat("=", 1500)
+	for seed := range uint64(40) {
+		random, dir := rand.New(rand.NewPCG(seed, 5)), t.TempDir()
+		log, viewer := logtest.NewRotator(t, dir), &scriptedViewer{}
+		log.Keep = 1 + random.IntN(4)
+		begin := func() {
+			_, err := log.File.WriteString(banner + "\n")
+			require.NoError(t, err)
+			log.Write(1)
+		}
+		viewer.script = []func(){begin}
+		for range 12 {
+			burst := random.Perm(10)[:random.IntN(6)]
+			viewer.script = append(viewer.script, func() {
+				for _, kind := range burst {
+					switch log.Write(random.IntN(3)); kind {
+					case 0, 1:
+						log.Rename()
+						log.Reopen()
+					case 2, 3:
+						log.Copy()
+						log.Truncate()
+					case 4:
+						viewer.leave = true
+						fallthrough
+					default:
+						continue
+					}
+					if begin(); kind%2 == 1 {
+						log.Compress()
+					}
+				}
+			})
+		}
+		viewer.run(t, dir)
+		rest := log.Written
+		for i, line := range viewer.lines {
+			if line == banner {
+				continue
+			}
+			at := slices.Index(rest, line)
+			require.GreaterOrEqual(t, at, 0, "seed %d: %q is repeated or out of order", seed, line)
+			require.True(t, at == 0 || viewer.warned[i] || viewer.warned[i-1], "seed %d: lines are missing before %q", seed, line)
+			rest = rest[at+1:]
+		}
+		require.Empty(t, rest, "seed %d", seed)
+	}
+}
+
 func TestRotationsAreKnownByName(t *testing.T) {
 	for _, name := range []string{"app.log.1", "app.log.2.gz", "app.log.gz", "app.log-20260102", "app.log.2026-01-02", "app.log.old",
-		"app.1.log", "app-2026-01-02T03-04-05.000.log", "app-3.log.gz", "app_20260102.log"} {
+		"app.1.log", "app-2026-01-02T03-04-05.000.log", "app-3.log.gz", "app_20260102.log", "app.log.1.zst", "app.log-1767323045.xz"} {
 		assert.True(t, isRotationOf("app.log", name), name)
+		assert.Equal(t, "app.log", LogOf(name))
 	}
-	for _, name := range []string{"app.log", "app-1.log", "app2.log", "app.out", "app.log.lck", "app-errors.log", "other.log.1"} {
+	for _, name := range []string{"app.log", "app-1.log", "app2.log", "app.out", "app.log.lck", "app-errors.log", "app-8081.log", "app.8081.log", "app.log.8081", "app_2048.log", "other.log.1"} {
 		assert.False(t, isRotationOf("app.log", name), name)
+		assert.Equal(t, name == "app.log", LogOf(name) == "app.log", name)
 	}
 }

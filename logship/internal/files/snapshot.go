@@ -24,9 +24,9 @@ func OpenSnapshot(ctx context.Context, logs Logs, q *wire.Query) (*Snapshot, err
 		return nil, err
 	}
 	s := &Snapshot{src: src}
-	s.File, s.Offset, s.Format = src.File, min(q.Offset, src.Size), src.encoding().String()
-	if src.gzip != nil {
-		s.Format = "gzip"
+	s.File, s.Offset, s.Format = src.File, min(q.Offset, src.Size), src.charset().String()
+	if src.packed != nil {
+		s.Format = src.packed.Name
 	}
 	if q.Offset < 0 {
 		s.Offset = max(src.Size+q.Offset, 0)

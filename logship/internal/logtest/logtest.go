@@ -28,6 +28,7 @@ type Rotator struct {
 	dir     string
 	File    *os.File
 	Written []string
+	Keep    int // how many rotations stay, or 0 for all
 	count   int
 }
 
@@ -68,7 +69,10 @@ func (r *Rotator) shift() {
 		_ = os.Rename(r.Path(n), r.Path(n+1)) // One of the two is there.
 		_ = os.Rename(r.Path(n)+".gz", r.Path(n+1)+".gz")
 	}
-	r.count++
+	if r.count++; r.Keep > 0 {
+		_ = os.Remove(r.Path(r.Keep + 1))
+		_ = os.Remove(r.Path(r.Keep+1) + ".gz")
+	}
 }
 
 // Rename leaves the writer on the old file until reopen.

@@ -21,7 +21,7 @@ func (l Log) Back(ctx context.Context, end int64, n int, reach int64) (int64, er
 	earliest := floor
 	// The last line's own ending does not start a line.
 	high := enc.align(max(end-1, 0))
-	for span := int64(firstRead); high > floor; span *= 4 {
+	for span := int64(16 << 10); high > floor; span *= 4 {
 		low := max(floor, high-span)
 		count := 0
 		err := l.lineEnds(ctx, low, high, func(offset int64) bool {

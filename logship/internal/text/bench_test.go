@@ -17,7 +17,7 @@ func BenchmarkSearch(b *testing.B) {
 			for b.Loop() {
 				s := logOf(UTF8, data).Scan(0)
 				for line, ok := s.Next(); ok; line, ok = s.Next() {
-					if m.Match(UTF8, line.Raw) {
+					if m.Match(line.Raw) {
 						b.Fatal("nothing should match")
 					}
 				}

@@ -15,12 +15,12 @@ const (
 	controlPictures = 0x2400
 )
 
-// Decode returns a line as valid UTF-8 that is safe on a terminal: without its
+// Clean returns a line of UTF-8 as valid text that is safe on a terminal: without its
 // line ending, byte order mark and escape sequences, and with a visible sign in
 // place of any other control character but tab. The result may share raw's
 // memory.
-func (e Encoding) Decode(raw []byte) []byte {
-	line := bytes.TrimRight(e.toUTF8(raw), "\r\n")
+func Clean(raw []byte) []byte {
+	line := bytes.TrimRight(raw, "\r\n")
 	// A writer that does not append leaves a hole of zeros when its file is
 	// truncated under it.
 	line = bytes.TrimPrefix(bytes.TrimLeft(line, "\x00"), []byte("\ufeff"))

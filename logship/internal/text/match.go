@@ -14,17 +14,19 @@ const (
 	maxSpans   = 64
 )
 
-// A Matcher finds a regular expression in decoded lines. It is not safe for
+// A Matcher finds a regular expression in cleaned lines. It is not safe for
 // concurrent use.
 //
 // Package regexp reads tens of megabytes a second. Most patterns contain plain
 // text that every match must have, so lines without it are passed over at the
-// speed of bytes.Index, and are not even decoded.
+// speed of bytes.Index, and are not even cleaned. A pattern with no such
+// text usually has a run of character classes, which serves the same end.
 type Matcher struct {
 	re      *regexp.Regexp
 	needles [][]byte // every match holds one of them; none if nothing is known
 	fold    bool     // needles are in lower case, and so must the line be
 	lowered []byte
+	run     *run // every match holds it; nil if nothing is known
 }
 
 // Compile parses a pattern in RE2 syntax.
@@ -39,6 +41,10 @@ func Compile(pattern string) (*Matcher, error) {
 	}
 	m := &Matcher{re: re}
 	needles := required(tree)
+	// A needle of a byte or two is in most lines, and a run tells more.
+	if shortest(needles) < 3 {
+		m.run = requiredRun(tree.Simplify())
+	}
 	m.fold = slices.ContainsFunc(needles, func(n needle) bool { return n.fold })
 	for _, n := range needles {
 		if m.fold {
@@ -49,16 +55,16 @@ func Compile(pattern string) (*Matcher, error) {
 	return m, nil
 }
 
-// Match reports whether the pattern is in the decoded form of a line.
-func (m *Matcher) Match(enc Encoding, raw []byte) bool {
-	if enc == UTF8 && bytes.IndexByte(raw, escape) < 0 {
-		return m.possible(raw) && m.re.Match(enc.Decode(raw))
+// Match reports whether the pattern is in a line of UTF-8, once it is cleaned.
+func (m *Matcher) Match(raw []byte) bool {
+	if bytes.IndexByte(raw, escape) >= 0 {
+		raw = Clean(raw)
+		return m.possible(raw) && m.re.Match(raw)
 	}
-	line := enc.Decode(raw)
-	return m.possible(line) && m.re.Match(line)
+	return m.possible(raw) && m.re.Match(Clean(raw))
 }
 
-// Spans returns where the first few matches lie in a decoded line.
+// Spans returns where the first few matches lie in a cleaned line.
 func (m *Matcher) Spans(line []byte) (spans [][2]int) {
 	for _, span := range m.re.FindAllIndex(line, maxSpans) {
 		if span[0] < span[1] {
@@ -69,6 +75,9 @@ func (m *Matcher) Spans(line []byte) (spans [][2]int) {
 }
 
 func (m *Matcher) possible(line []byte) bool {
+	if m.run != nil && !m.run.in(line) {
+		return false
+	}
 	if len(m.needles) == 0 {
 		return true
 	}
@@ -98,7 +107,7 @@ func (m *Matcher) possible(line []byte) bool {
 	return false
 }
 
-// A needle is printable ASCII, which decoding leaves alone.
+// A needle is printable ASCII, which cleaning leaves alone.
 type needle struct {
 	text string
 	fold bool
@@ -134,14 +143,15 @@ func required(re *syntax.Regexp) (best []needle) {
 
 // rarer returns the set whose shortest needle is longer.
 func rarer(a, b []needle) []needle {
-	shortest := func(set []needle) int {
-		if len(set) == 0 {
-			return 0
-		}
-		return len(slices.MinFunc(set, func(x, y needle) int { return len(x.text) - len(y.text) }).text)
-	}
 	if shortest(b) > shortest(a) {
 		return b
 	}
 	return a
+}
+
+func shortest(set []needle) int {
+	if len(set) == 0 {
+		return 0
+	}
+	return len(slices.MinFunc(set, func(x, y needle) int { return len(x.text) - len(y.text) }).text)
 }

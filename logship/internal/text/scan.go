@@ -14,8 +14,12 @@ const (
 	// Unknown is the End of a Log that ends wherever its reader does.
 	Unknown = math.MaxInt64 / 2
 
-	firstRead  = 16 << 10
-	steadyRead = 256 << 10
+	firstRead  = 1 << 10
+	steadyRead = 64 << 10
+
+	// lookBehind is how much a Scanner keeps of what it has passed, so that going
+	// back a few lines reads nothing again.
+	lookBehind = 8 << 10
 )
 
 // A Log is the bytes from Start, where a line begins, to End.
@@ -42,6 +46,7 @@ type Scanner struct {
 	base int64 // the offset of buf[0]
 	buf  []byte
 	next int  // where in buf the next line starts
+	size int  // of the last read
 	last bool // nothing follows buf
 	err  error
 }
@@ -63,18 +68,18 @@ func (s *Scanner) AtEnd() bool {
 	return s.next == len(s.buf) && s.err == nil
 }
 
-// Rewind goes back to a line that was read before.
-func (s *Scanner) Rewind(offset int64) {
-	if offset >= s.base {
+// MoveTo makes the next line start at offset.
+func (s *Scanner) MoveTo(offset int64) {
+	if offset >= s.base && offset <= s.base+int64(len(s.buf)) {
 		s.next = int(offset - s.base)
 		return
 	}
-	s.base, s.buf, s.next, s.last = offset, s.buf[:0], 0, false
+	s.base, s.buf, s.next, s.size, s.last = offset, s.buf[:0], 0, 0, false
 }
 
 // Shrink gives up the memory that a long line took.
 func (s *Scanner) Shrink() {
-	if cap(s.buf) > steadyRead {
+	if cap(s.buf) > 2*steadyRead {
 		s.base, s.buf, s.next, s.last = s.Offset(), nil, 0, false
 	}
 }
@@ -82,7 +87,7 @@ func (s *Scanner) Shrink() {
 // Next returns the next line, or false at the end or after an error.
 func (s *Scanner) Next() (Line, bool) {
 	for s.err == nil {
-		rest := s.buf[s.next:]
+		rest := s.buf[s.next:min(len(s.buf), s.next+MaxLine)]
 		line := Line{Offset: s.Offset()}
 		switch n := s.log.Encoding.lineLength(rest); {
 		case n > 0:
@@ -101,21 +106,23 @@ func (s *Scanner) Next() (Line, bool) {
 	return Line{}, false
 }
 
-// fill reads on. The buffer starts small, because most readers want one page.
+// fill reads on. Reads start small, because most readers want one page.
 func (s *Scanner) fill() {
-	rest := s.buf[s.next:]
-	s.base, s.next = s.Offset(), 0
-	left := max(s.log.End-s.base, int64(len(rest)))
-	size := max(firstRead, min(4*cap(s.buf), steadyRead), min(4*len(rest), MaxLine))
-	size = int(min(int64(size), left))
+	dropped := max(s.next-lookBehind, 0)
+	kept := s.buf[dropped:]
+	s.base, s.next = s.base+int64(dropped), s.next-dropped
+	unended := len(kept) - s.next
+	s.size = max(firstRead, min(4*s.size, steadyRead), min(3*unended, MaxLine-unended))
+	left := max(s.log.End-s.base-int64(len(kept)), 0)
+	size := len(kept) + int(min(int64(s.size), left))
 	if size > cap(s.buf) {
-		s.buf = make([]byte, size)
+		s.buf = make([]byte, size, size+min(size, lookBehind))
 	}
 	s.buf = s.buf[:size]
-	kept := copy(s.buf, rest)
-	n, err := s.log.Bytes.ReadAt(s.buf[kept:], s.base+int64(kept))
-	s.buf = s.buf[:kept+n]
-	s.last = err != nil || int64(len(s.buf)) == left
+	copy(s.buf, kept)
+	n, err := s.log.Bytes.ReadAt(s.buf[len(kept):], s.base+int64(len(kept)))
+	s.buf = s.buf[:len(kept)+n]
+	s.last = err != nil || int64(n) == left
 	if !errors.Is(err, io.EOF) {
 		s.err = err
 	}

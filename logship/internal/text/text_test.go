@@ -37,11 +37,11 @@ func logOf(enc Encoding, data []byte) Log {
 
 func TestDetect(t *testing.T) {
 	for _, enc := range []Encoding{UTF8, UTF16LE, UTF16BE} {
-		assert.Equal(t, enc, Detect(encode(enc, "\ufeff日志\n")), "with a mark")
-		assert.Equal(t, enc, Detect(encode(enc, "12:00 INFO Zoë\r\n")), "without one")
+		assert.Equal(t, enc, Detect(encode(enc, "\ufeff日志\n"), UTF8), "with a mark")
+		assert.Equal(t, enc, Detect(encode(enc, "12:00 INFO Zoë\r\n"), UTF8), "without one")
 	}
-	assert.Equal(t, UTF8, Detect(nil))
-	assert.Equal(t, UTF8, Detect(append(make([]byte, 100), "after a hole\n"...)))
+	assert.Equal(t, UTF8, Detect(nil, UTF8))
+	assert.Equal(t, UTF8, Detect(append(make([]byte, 100), "after a hole\n"...), UTF8))
 }
 
 func TestDecode(t *testing.T) {
@@ -58,10 +58,10 @@ func TestDecode(t *testing.T) {
 		"10%\r20%\b\x00\x7f\u009b[2J":          "10%␍20%␈␀\ufffd\ufffd[2J",
 		"<script>alert('x')</script> \ufffd\n": "<script>alert('x')</script> \ufffd",
 	} {
-		assert.Equal(t, want, string(UTF8.Decode([]byte(raw))), "%q", raw)
+		assert.Equal(t, want, string(Clean([]byte(raw))), "%q", raw)
 	}
-	assert.Equal(t, "a😀", string(UTF16BE.Decode(encode(UTF16BE, "\ufeffa\x1b[m😀\r\n"))))
-	assert.Equal(t, "\ufffda\ufffd", string(UTF16LE.Decode([]byte{0x00, 0xd8, 'a', 0, 'b'})), "a lone surrogate and half a unit")
+	assert.Equal(t, "a😀", string(Clean(UTF16BE.ToUTF8(encode(UTF16BE, "\ufeffa\x1b[m😀\r\n")))))
+	assert.Equal(t, "\ufffda\ufffd", string(UTF16LE.ToUTF8([]byte{0x00, 0xd8, 'a', 0, 'b'})), "a lone surrogate and half a unit")
 }
 
 func TestScanAndBackAgreeWithSplitting(t *testing.T) {
@@ -125,19 +125,18 @@ func TestOverlongLineIsSplitBetweenCharacters(t *testing.T) {
 
 func TestGzipReadsAtAnyOffset(t *testing.T) {
 	var plain, packed bytes.Buffer
-	for i := 0; plain.Len() < 3*gzipWindow; i++ {
+	for i := 0; plain.Len() < 3*packedWindow; i++ {
 		fmt.Fprintln(&plain, i, strings.Repeat("-", 500))
 	}
 	w, _ := gzip.NewWriterLevel(&packed, gzip.BestSpeed)
 	_, _ = w.Write(plain.Bytes())
 	require.NoError(t, w.Close())
-	require.True(t, IsGzip(packed.Bytes()))
 
-	g := NewGzip(t.Context(), bytes.NewReader(packed.Bytes()), int64(packed.Len()))
+	g := PackingOf(packed.Bytes()).Open(t.Context(), bytes.NewReader(packed.Bytes()), int64(packed.Len()))
 	size, err := g.SizeUpTo(Unknown)
 	require.NoError(t, err)
 	require.EqualValues(t, plain.Len(), size)
-	for _, offset := range []int64{size - 5000, 7, 2 * gzipWindow} {
+	for _, offset := range []int64{size - 5000, 7, 2 * packedWindow} {
 		p := make([]byte, 5000)
 		_, err := g.ReadAt(p, offset)
 		require.NoError(t, err)
@@ -145,7 +144,7 @@ func TestGzipReadsAtAnyOffset(t *testing.T) {
 	}
 	require.False(t, g.Damaged())
 
-	cut := NewGzip(t.Context(), bytes.NewReader(packed.Bytes()), int64(packed.Len()/8))
+	cut := PackingOf(packed.Bytes()).Open(t.Context(), bytes.NewReader(packed.Bytes()), int64(packed.Len()/8))
 	front, err := io.ReadAll(io.NewSectionReader(cut, 0, size))
 	require.NoError(t, err)
 	require.NotEmpty(t, front)
@@ -157,6 +156,7 @@ func TestMatcherAgreesWithRegexp(t *testing.T) {
 	patterns := []string{
 		"ask", "(?i)ASK", "^ask$", "ask|é", "(?i)ask|Bk", "a(sk)?", "(as)+k", "(as){0,2}k", "(as){2}", "aék", "(?i)É", `\bs\w`,
 		"a|", "a(?i:S)k", "\ufffd", "a␀s", "", "[as]k", `k\z`,
+		"[as]{2}", "[as]{3}", "[as]{2,}k", "[ak]+s[ak]+", `[as]\s[ak]`, "[as]?[as]k", "(?i)[ak]{2}", "[^a]{2}", "[as](?:k|B)[as]", "([as]k)+[as]",
 	}
 	pieces := []string{"a", "s", "k", "A", "S", "B", "as", "ask", "é", "\u212a", "\u017f", "\x1b[1m", "\xff", "\x00", " "}
 	random := rand.New(rand.NewPCG(2, 2))
@@ -166,14 +166,14 @@ func TestMatcherAgreesWithRegexp(t *testing.T) {
 		re := regexp.MustCompile(pattern)
 		for round := range 400 {
 			line := ""
-			for range random.IntN(5) {
+			for range random.IntN(9) {
 				line += pieces[random.IntN(len(pieces))]
 			}
 			enc := []Encoding{UTF8, UTF16LE}[round%2]
-			raw := encode(enc, line+"\r\n")
-			decoded := enc.Decode(raw)
+			raw := enc.ToUTF8(encode(enc, line+"\r\n"))
+			decoded := Clean(raw)
 			require.True(t, utf8.Valid(decoded))
-			require.Equal(t, re.Match(decoded), m.Match(enc, raw), "%q in %q", pattern, line)
+			require.Equal(t, re.Match(decoded), m.Match(raw), "%q in %q", pattern, line)
 		}
 	}
 }
@@ -182,4 +182,16 @@ func TestMatcherFindsPlainTextInPatterns(t *testing.T) {
 	m, err := Compile(`order \d+ (?:was refused|timed out)`)
 	require.NoError(t, err)
 	require.Equal(t, [][]byte{[]byte("was refused"), []byte("timed out")}, m.needles)
+}
+
+func TestNamedEncodingYieldsToAByteOrderMark(t *testing.T) {
+	legacy, err := Named("Windows-1252")
+	require.NoError(t, err)
+	assert.Equal(t, "café 5 €", string(Detect([]byte("caf"), legacy).ToUTF8([]byte("caf\xe9 5 \x80"))))
+	assert.Equal(t, UTF8, Detect([]byte("\ufeffcafé"), legacy))
+	assert.Equal(t, UTF16LE, Detect(encode(UTF16LE, "\ufeffa"), legacy))
+	for _, name := range []string{"klingon", "iso-2022-kr"} {
+		_, err = Named(name)
+		assert.Error(t, err, name)
+	}
 }

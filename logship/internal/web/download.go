@@ -12,6 +12,7 @@ import (
 	"strings"
 
 	"github.com/blobbus/blobbus/logship/internal/client"
+	"github.com/blobbus/blobbus/logship/internal/text"
 	"github.com/blobbus/blobbus/logship/internal/wire"
 	"github.com/blobbus/blobbus/objectstore"
 )
@@ -28,11 +29,11 @@ func (h *handler) mainLog(w http.ResponseWriter, r *http.Request) error { return
 // stdout serves the worker's Buffer, or else a *.out file, as Flink writes one:
 // the main log's own if it has one, or the newest.
 func (h *handler) stdout(w http.ResponseWriter, r *http.Request) error {
-	files, err := h.client.Files(r.Context(), r.PathValue("id"))
+	all, err := h.client.List(r.Context(), r.PathValue("id"))
 	if err != nil {
 		return err
 	}
-	wanted := []string{wire.StdoutName}
+	files, wanted := all.Files, []string{wire.StdoutName}
 	slices.SortStableFunc(files, func(a, b wire.File) int { return b.ModTime.Compare(a.ModTime) })
 	for _, f := range files {
 		if f.Main {
@@ -136,11 +137,19 @@ func (h *handler) download(w http.ResponseWriter, r *http.Request, file string) 
 	}
 	maps.Copy(header, p.header)
 	header.Set("Content-Security-Policy", "default-src 'none'; sandbox")
+	name, disposition := path.Base(info.Name), "inline"
 	if info.LastWords {
+		name = "last-words-of-" + name
 		header.Set("Blobbus-Last-Words", "true")
 	}
+	if info.Start > 0 {
+		header.Set("Blobbus-Missing-Bytes", strconv.FormatInt(info.Start, 10))
+	}
 	if attach {
-		header.Set("Content-Disposition", mime.FormatMediaType("attachment", map[string]string{"filename": path.Base(info.Name)}))
+		disposition = "attachment"
+	}
+	if attach || info.LastWords {
+		header.Set("Content-Disposition", mime.FormatMediaType(disposition, map[string]string{"filename": name}))
 	}
 	w.WriteHeader(p.status)
 	if p.length > 0 {
@@ -154,10 +163,11 @@ func (h *handler) download(w http.ResponseWriter, r *http.Request, file string) 
 // contentType does not take a worker's word for more than a choice among these.
 func contentType(format string) string {
 	switch format {
-	case "gzip":
-		return "application/gzip"
-	case "utf-16le", "utf-16be":
-		return "text/plain; charset=" + format
+	case "gzip", "zstd":
+		return "application/" + format
+	case "bzip2", "xz":
+		return "application/x-" + format
 	}
-	return "text/plain; charset=utf-8"
+	encoding, _ := text.Named(format) // Anything else is UTF-8.
+	return "text/plain; charset=" + encoding.String()
 }

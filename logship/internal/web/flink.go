@@ -106,14 +106,17 @@ func fileJSONOf(f wire.File) fileJSON {
 }
 
 func (h *handler) files(w http.ResponseWriter, r *http.Request) error {
-	files, err := h.client.Files(r.Context(), r.PathValue("id"))
+	all, err := h.client.List(r.Context(), r.PathValue("id"))
 	if err != nil {
 		return err
 	}
-	list := make([]fileJSON, len(files))
-	for i, file := range files {
+	list := make([]fileJSON, len(all.Files))
+	for i, file := range all.Files {
 		list[i] = fileJSONOf(file)
 	}
-	writeJSON(w, http.StatusOK, map[string]any{"logs": list})
+	writeJSON(w, http.StatusOK, struct {
+		Logs    []fileJSON  `json:"logs"`
+		Skipped []wire.Skip `json:"skipped,omitempty"`
+	}{list, all.Skipped})
 	return nil
 }

@@ -42,6 +42,8 @@ func NewHandler(c *client.Client, heartbeat time.Duration) http.Handler {
 		"/taskmanagers/{id}/stdout":         h.stdout,
 		"/logs/lines":                       h.lines,
 		"/logs/search":                      h.search,
+		"/logs/merge":                       h.merge,
+		"/logs/histogram":                   h.histogram,
 		"/logs/follow":                      h.follow,
 		"/":                                 func(http.ResponseWriter, *http.Request) error { return errUnknownRoute },
 	} {
@@ -84,6 +86,8 @@ func problemOf(err error) (int, problem) {
 		{wire.ErrDuplicate, http.StatusConflict, ""},
 		{objectstore.ErrChanged, http.StatusConflict, "changed"},
 		{wire.ErrGone, http.StatusGone, ""},
+		{wire.ErrMissing, http.StatusGone, ""},
+		{bus.ErrVersion, http.StatusNotImplemented, ""},
 		{errPrecondition, http.StatusPreconditionFailed, ""},
 		{errRange, http.StatusRequestedRangeNotSatisfiable, ""},
 		{wire.ErrBusy, http.StatusServiceUnavailable, ""},

@@ -2,9 +2,11 @@ package web
 
 import (
 	"cmp"
+	"context"
 	"math"
 	"net/http"
 	"regexp"
+	"strings"
 	"unicode/utf16"
 
 	"github.com/blobbus/blobbus/logship/internal/client"
@@ -28,6 +30,8 @@ type batchJSON struct {
 	Generation string      `json:"generation"`
 	Cursor     string      `json:"cursor,omitempty"`
 	Notice     wire.Notice `json:"notice,omitempty"`
+	Reason     string      `json:"reason,omitempty"`
+	Position   string      `json:"position,omitempty"`
 }
 
 func batchJSONOf(b wire.Batch) batchJSON {
@@ -39,6 +43,7 @@ func batchJSONOf(b wire.Batch) batchJSON {
 	return batchJSON{
 		Worker: b.Worker, File: fileJSONOf(b.File), Lines: lines, Start: b.Start, End: b.End,
 		AtStart: b.AtStart, AtEnd: b.AtEnd, Generation: b.Generation, Cursor: b.Cursor, Notice: b.Notice,
+		Reason: b.Reason, Position: b.At.Token(),
 	}
 }
 
@@ -60,18 +65,29 @@ func spansInUTF16(line wire.Line) (spans [][2]int) {
 }
 
 func (p *params) request() client.Request {
-	return client.Request{Query: wire.Query{File: p.Get("file"), MaxLine: p.count("maxLine", defaultMaxLine, 1, text.MaxLine)}}
+	req := client.Request{Cursor: p.Get("cursor"), Position: p.Get("position")}
+	req.File, req.MaxLine = p.Get("file"), p.count("maxLine", defaultMaxLine, 1, text.MaxLine)
+	if pattern := p.Get("q"); pattern != "" {
+		if !p.flag("regex") {
+			pattern = regexp.QuoteMeta(pattern)
+		}
+		if p.flag("ignoreCase") {
+			pattern = "(?i)" + pattern
+		}
+		req.Pattern = &pattern
+	}
+	return req
 }
 
-func (p *params) pattern() string {
-	pattern := p.Get("q")
-	if !p.flag("regex") {
-		pattern = regexp.QuoteMeta(pattern)
+func (p *params) filteredRequest() client.Request {
+	req := p.request()
+	req.Since, req.Until = p.Get("since"), p.Get("until")
+	if p.Get("levels") != "" {
+		req.Levels = strings.Split(p.Get("levels"), ",")
+	} else if p.Get("level") != "" {
+		req.Levels = wire.LevelsFrom(p.Get("level"))
 	}
-	if p.flag("ignoreCase") {
-		pattern = "(?i)" + pattern
-	}
-	return pattern
+	return req
 }
 
 func (p *params) workers() string { return cmp.Or(p.Get("worker"), wire.AllWorkers) }
@@ -96,33 +112,59 @@ func (h *handler) lines(w http.ResponseWriter, r *http.Request) error {
 
 func (h *handler) search(w http.ResponseWriter, r *http.Request) error {
 	p := paramsOf(r)
-	if p.Get("q") == "" {
+	req, around := p.filteredRequest(), p.count("context", 0, 0, wire.MaxContext)
+	if req.Pattern == nil && !req.Filtered() {
 		p.refuse("q", "the text to search for")
 	}
-	req, around := p.request(), p.count("context", 0, 0, wire.MaxContext)
-	req.Pattern, req.From, req.Above, req.Below = new(p.pattern()), p.offset("from"), around, around
+	req.From, req.Above, req.Below = p.offset("from"), around, around
+	return h.sendLimited(w, r, p, req, h.client.Search)
+}
+
+func (h *handler) merge(w http.ResponseWriter, r *http.Request) error {
+	p := paramsOf(r)
+	req := p.filteredRequest()
+	if p.Get("tail") != "" {
+		req.Tail = new(p.count("tail", 0, 0, wire.MaxPageLines))
+	}
+	return h.sendLimited(w, r, p, req, h.client.Merge)
+}
+
+// sendLimited sends one page of a search or a merge.
+func (h *handler) sendLimited(w http.ResponseWriter, r *http.Request, p *params, req client.Request, read func(context.Context, string, client.Request, client.Yield) error) error {
 	req.Limit = p.count("limit", defaultSearchLimit, 1, math.MaxInt32)
 	if p.err != nil {
 		return p.err
 	}
-	events, matches := h.newEvents(w, r), 0
-	err := h.client.Search(events.ctx, p.workers(), req, func(batch wire.Batch, err error) bool {
+	var end struct {
+		Matches    int    `json:"matches"`
+		Limited    bool   `json:"limited"`
+		Cursor     string `json:"cursor,omitempty"`
+		Incomplete bool   `json:"incomplete,omitempty"`
+	}
+	events := h.newEvents(w, r)
+	err := read(events.ctx, p.workers(), req, func(batch wire.Batch, err error) bool {
+		if batch.Cursor != "" {
+			end.Limited, end.Cursor = true, batch.Cursor
+			return true
+		}
 		for _, line := range batch.Lines {
-			if line.Match {
-				matches++
+			if line.Match || req.Pattern == nil {
+				end.Matches++
 			}
 		}
+		end.Incomplete = end.Incomplete || err != nil || batch.Notice != ""
 		return events.relay(batch, err)
 	})
-	return events.finish(err, map[string]any{"matches": matches, "limited": matches >= req.Limit})
+	end.Incomplete = end.Incomplete || err != nil
+	return events.finish(err, end)
 }
 
 func (h *handler) follow(w http.ResponseWriter, r *http.Request) error {
 	p := paramsOf(r)
-	req := p.request()
-	req.Tail, req.Cursor = new(p.count("tail", 0, 0, math.MaxInt32)), cmp.Or(r.Header.Get("Last-Event-ID"), p.Get("cursor"))
-	if p.Get("q") != "" {
-		req.Pattern = new(p.pattern())
+	req := p.filteredRequest()
+	req.Partial, req.Cursor = true, cmp.Or(r.Header.Get("Last-Event-ID"), req.Cursor)
+	if p.Get("tail") != "" {
+		req.Tail = new(p.count("tail", 0, 0, math.MaxInt32))
 	}
 	if p.err != nil {
 		return p.err

@@ -24,6 +24,38 @@ type Line struct {
 	Cut     bool     `json:"cut,omitempty" msgpack:"c,omitempty"`
 	Match   bool     `json:"match,omitempty" msgpack:"m,omitempty"`
 	Spans   [][2]int `json:"spans,omitempty" msgpack:"s,omitempty"`
+
+	Time      time.Time `json:"time,omitzero" msgpack:"at,omitempty"`
+	Level     string    `json:"level,omitempty" msgpack:"l,omitempty"`
+	Exception bool      `json:"exception,omitempty" msgpack:"x,omitempty"`
+	Continues bool      `json:"continues,omitempty" msgpack:"k,omitempty"`
+}
+
+// UnixNano returns the line's time, or 0 if it has none.
+func (l *Line) UnixNano() int64 {
+	if l.Time.IsZero() {
+		return 0
+	}
+	return l.Time.UnixNano()
+}
+
+// A Listing is a worker's files, and what it knows that it has left out.
+type Listing struct {
+	Files   []File
+	Skipped []Skip
+}
+
+// A Skip names a file, a folder with a final slash, or nothing for the worker
+// as a whole.
+type Skip struct {
+	Name      string `json:"name" msgpack:"name"`
+	Reason    string `json:"reason" msgpack:"reason"`
+	LastWords bool   `json:"lastWords,omitempty" msgpack:"-"`
+}
+
+// SkipOf returns the batch that says why a file was not read.
+func SkipOf(file File, cause error) *Batch {
+	return &Batch{File: file, Notice: Skipped, Reason: cause.Error()}
 }
 
 // A Notice tells what happened to a file between one batch and the next.
@@ -33,7 +65,8 @@ type Notice string
 const (
 	Rotated   Notice = "rotated"   // the lines go on in a new file
 	Truncated Notice = "truncated" // the file was emptied, and no copy was found
-	Gap       Notice = "gap"       // lines are missing: overwritten, deleted, or in a damaged gzip file
+	Gap       Notice = "gap"       // lines are missing: overwritten, deleted, or in a damaged packed file
+	Skipped   Notice = "skipped"   // a file or a worker was not read, or only in part
 )
 
 // A Batch is lines of one file, in the file's order. It may have none.
@@ -48,6 +81,12 @@ type Batch struct {
 	Generation string `msgpack:"generation"`
 	Cursor     string `msgpack:"-"`
 	Notice     Notice `msgpack:"notice,omitempty"`
+	Reason     string `msgpack:"reason,omitempty"`
+
+	// At is the position of End. An agent of the first release sends none.
+	At *Position `msgpack:"at,omitempty"`
+	// NextNumber is the number of the line at End, if that is known.
+	NextNumber int64 `msgpack:"next_number,omitempty"`
 }
 
 // StdoutName is the file name under which a Buffer is served.

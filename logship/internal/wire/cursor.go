@@ -3,22 +3,46 @@ package wire
 import (
 	"encoding/base64"
 	"encoding/binary"
+	"errors"
 	"hash/crc32"
 	"maps"
 	"slices"
 	"strings"
 
 	"github.com/blobbus/blobbus/bus"
+	"github.com/blobbus/blobbus/logship/internal/text"
 )
 
 // A Position is a place between two lines. It names the file by its content,
-// so that it can be found again after a rename, a copy or gzip, and by an agent
+// so that it can be found again after a rename, a copy or packing, and by an agent
 // that has restarted.
 type Position struct {
 	File   uint32 `msgpack:"file"` // the checksum of the name that is followed
 	Offset int64  `msgpack:"offset"`
 	Mark   uint32 `msgpack:"mark"` // the checksum of the bytes just before Offset
 	Time   int64  `msgpack:"time"` // the file's modification time, in Unix milliseconds
+}
+
+func (p *Position) valid() bool { return p == nil || p.Offset >= 0 && p.Offset <= text.Unknown }
+
+// Token returns the position as users hold it, or "" for nil.
+func (p *Position) Token() string {
+	if p == nil {
+		return ""
+	}
+	return Cursor{0: *p}.String()
+}
+
+// ParsePosition undoes Token.
+func ParsePosition(token string) (*Position, error) {
+	c, err := ParseCursor(token)
+	if p, ok := c[0]; ok && len(c) == 1 {
+		return &p, nil
+	}
+	if token != "" && !errors.Is(err, bus.ErrVersion) {
+		err = Invalidf("the position is not valid: pass one that came with a batch of lines")
+	}
+	return nil, err
 }
 
 // A Cursor is a position on each followed worker, by the checksum of its name.

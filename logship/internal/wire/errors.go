@@ -14,6 +14,7 @@ var (
 	ErrGone          error = &bus.Error{Code: "gone_worker", Message: "the worker has gone"}
 	ErrDuplicate     error = &bus.Error{Code: "duplicate_worker", Message: "several workers have this name"}
 	ErrBusy          error = &bus.Error{Code: "busy", Message: "the worker has too many viewers"}
+	ErrMissing       error = &bus.Error{Code: "missing_lines", Message: "the lines are no longer kept"}
 	ErrLapsed              = &bus.Error{Code: "lapsed", Message: "the worker has dropped this request, having heard nothing from the viewer for too long: ask again"}
 	ErrUnreadable          = &bus.Error{Code: "unreadable", Message: "the log cannot be read"}
 )

@@ -2,6 +2,7 @@
 package wire
 
 import (
+	"cmp"
 	"crypto/rand"
 	"strings"
 	"time"
@@ -47,12 +48,19 @@ type Ask struct {
 
 type Answer struct {
 	Address string `msgpack:"address"` // where the next ask goes
-	Pending bool   `msgpack:"pending,omitempty"`
-	Last    bool   `msgpack:"last,omitempty"`
+	// Revision tells what the agent understands. An agent ignores the fields of a
+	// query that it does not know, so a viewer must check.
+	Revision int  `msgpack:"revision,omitempty"`
+	Pending  bool `msgpack:"pending,omitempty"`
+	Last     bool `msgpack:"last,omitempty"`
 	// A result is in Body, or in the blob Ref if it does not fit a message.
 	Body []byte `msgpack:"body,omitempty"`
 	Ref  string `msgpack:"ref,omitempty"`
 }
+
+// Revision is that of an agent that knows entries and positions. The first
+// release sends none.
+const Revision = 2
 
 type ViewerEvent struct {
 	Session string `msgpack:"session"`
@@ -67,6 +75,8 @@ const (
 	OpPage     Operation = "page"
 	OpScan     Operation = "scan"
 	OpFollow   Operation = "follow"
+	OpMerge    Operation = "merge"
+	OpCount    Operation = "count"
 )
 
 type Query struct {
@@ -83,6 +93,30 @@ type Query struct {
 	Below   int       `msgpack:"below,omitempty"`
 	MaxLine int       `msgpack:"max_line,omitempty"`
 	Resume  *Position `msgpack:"resume,omitempty"`
+
+	Since  string   `msgpack:"since,omitempty"`
+	Until  string   `msgpack:"until,omitempty"`
+	Levels []string `msgpack:"levels,omitempty"`
+	// In is a position in the file that From and Before are offsets of.
+	In *Position `msgpack:"in,omitempty"`
+	// Number is that of the line at From.
+	Number int64 `msgpack:"number,omitempty"`
+	// After makes a merge go on at this time, where an earlier one stopped.
+	After int64 `msgpack:"after,omitempty"`
+	// Partial makes a follow send a last line that has stayed without an ending.
+	Partial bool `msgpack:"partial,omitempty"`
+}
+
+// NeedsRevision returns what an agent of the first release cannot do of the
+// query, or "" if it can do it all.
+func (q *Query) NeedsRevision() string {
+	switch {
+	case q.Op == OpMerge, q.Op == OpCount, q.Filtered():
+		return "read by time or level"
+	case q.In != nil:
+		return "find a position again"
+	}
+	return ""
 }
 
 type Result struct {
@@ -92,6 +126,10 @@ type Result struct {
 	Segment  string    `msgpack:"segment,omitempty"` // the reference of the next bytes of a download
 	Batch    *Batch    `msgpack:"batch,omitempty"`
 	Position *Position `msgpack:"position,omitempty"`
+
+	Skipped   []Skip     `msgpack:"skipped,omitempty"` // of a listing
+	Batches   []Batch    `msgpack:"batches,omitempty"` // of a merge or a count
+	Histogram *Histogram `msgpack:"histogram,omitempty"`
 }
 
 // A Section is the part of a file that a download returns.
@@ -100,13 +138,14 @@ type Section struct {
 	Offset  int64  `msgpack:"offset"`
 	Length  int64  `msgpack:"length"`
 	Version string `msgpack:"version"` // changes when the file does
-	Format  string `msgpack:"format"`  // "gzip", or the name of a character set
+	Format  string `msgpack:"format"`  // the name of a packed format or of a character set
 }
 
 const (
 	DefaultPageLines = 200
 	MaxPageLines     = 5000
 	MaxContext       = 100
+	MaxListedFiles   = 10_000
 	maxPattern       = 2048
 	maxFileName      = 1024
 	maxWorkerName    = 128
@@ -130,11 +169,11 @@ func (q *Query) Check() error {
 		return Invalidf("context must be 0 to %d lines", MaxContext)
 	case q.MaxLine < 0, q.MaxLine > text.MaxLine:
 		return Invalidf("the longest line must be 1 to %d bytes", text.MaxLine)
-	case q.Resume != nil && (q.Resume.Offset < 0 || q.Resume.Offset > text.Unknown):
+	case !q.Resume.valid(), !q.In.valid():
 		return ErrBadCursor
 	}
 	_, err := q.Matcher()
-	return err
+	return cmp.Or(err, q.checkFilter())
 }
 
 func negative[N int | int64](n *N) bool { return n != nil && *n < 0 }
@@ -152,13 +191,6 @@ func (q *Query) Matcher() (*text.Matcher, error) {
 		return nil, Invalidf("the pattern is not valid RE2: %w", err)
 	}
 	return m, nil
-}
-
-func (q *Query) LineLimit() int {
-	if q.MaxLine == 0 {
-		return 3 * text.MaxLine // Decoding turns one byte into three at most.
-	}
-	return q.MaxLine
 }
 
 // AllWorkers stands for every worker.

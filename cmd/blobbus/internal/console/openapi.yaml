@@ -195,6 +195,10 @@ paths:
                 required: [logs]
                 properties:
                   logs: {type: array, items: {$ref: "#/components/schemas/File"}}
+                  skipped:
+                    type: array
+                    description: What the worker cannot serve. A folder's name ends in a slash, and an empty name means the worker.
+                    items: {type: object, required: [name, reason], properties: {name: {type: string}, reason: {type: string}, lastWords: {type: boolean}}}
         "404": {$ref: "#/components/responses/NotFound"}
         default: {$ref: "#/components/responses/WorkerError"}
   /taskmanagers/{id}/logs/{file}:
@@ -213,9 +217,11 @@ paths:
           description: The bytes.
           headers:
             Blobbus-Last-Words: {description: "`true` if this is the tail that a gone worker saved.", schema: {type: string}}
+            Blobbus-Missing-Bytes: {description: How many bytes at the start are no longer kept., schema: {type: integer}}
           content: &logBytes
             text/plain: {schema: {type: string, format: binary}}
             application/gzip: {schema: {type: string, format: binary}}
+            application/*: {schema: {type: string, format: binary}}
         "206":
           description: The range.
           headers:
@@ -254,6 +260,10 @@ paths:
         - {name: limit, in: query, schema: {type: integer, minimum: 1, maximum: 5000, default: 200}}
         - {name: before, in: query, description: "A batch's `start`, for the page before it.", schema: {$ref: "#/components/schemas/Size"}}
         - {name: from, in: query, description: "A batch's `end`, for the page after it.", schema: {$ref: "#/components/schemas/Size"}}
+        - $ref: "#/components/parameters/Position"
+        - {name: q, in: query, description: Text to mark. A long line is cut around it., schema: {type: string}}
+        - $ref: "#/components/parameters/Regex"
+        - $ref: "#/components/parameters/IgnoreCase"
         - $ref: "#/components/parameters/MaxLine"
       responses:
         "200":
@@ -269,13 +279,19 @@ paths:
       operationId: searchLogs
       summary: Search at the workers
       parameters:
-        - {name: q, in: query, required: true, schema: {type: string}}
+        - {name: q, in: query, description: Needed unless a range of time or levels are given., schema: {type: string}}
+        - $ref: "#/components/parameters/Since"
+        - $ref: "#/components/parameters/Until"
+        - $ref: "#/components/parameters/Level"
+        - $ref: "#/components/parameters/Levels"
+        - $ref: "#/components/parameters/NextPage"
+        - $ref: "#/components/parameters/Position"
         - $ref: "#/components/parameters/AnyWorker"
         - {name: file, in: query, description: A name or a glob. Every file if absent., schema: {type: string}}
         - $ref: "#/components/parameters/Regex"
         - $ref: "#/components/parameters/IgnoreCase"
         - {name: context, in: query, description: Lines on each side of a match., schema: {type: integer, minimum: 0, maximum: 100}}
-        - {name: limit, in: query, description: The most matches., schema: {type: integer, minimum: 1, default: 1000}}
+        - {name: limit, in: query, description: The most matches. The workers share it., schema: {type: integer, minimum: 1, default: 1000}}
         - {name: from, in: query, description: Where to start in one file., schema: {$ref: "#/components/schemas/Size"}}
         - $ref: "#/components/parameters/MaxLine"
       responses:
@@ -287,6 +303,60 @@ paths:
             text/event-stream:
               schema: {type: string}
               x-events: {lines: Batch, problem: Error, end: End}
+        "400": {$ref: "#/components/responses/Invalid"}
+        "404": {$ref: "#/components/responses/NotFound"}
+        default: {$ref: "#/components/responses/WorkerError"}
+  /logs/merge:
+    get:
+      tags: [logs]
+      operationId: mergeLogs
+      summary: Read the lines of many workers and files in the order of their times
+      parameters:
+        - $ref: "#/components/parameters/AnyWorker"
+        - {name: file, in: query, description: "A name or a glob. If absent, every file, or with `tail` the main log.", schema: {type: string}}
+        - $ref: "#/components/parameters/Since"
+        - $ref: "#/components/parameters/Until"
+        - $ref: "#/components/parameters/Level"
+        - $ref: "#/components/parameters/Levels"
+        - {name: q, in: query, description: Sends only lines that match., schema: {type: string}}
+        - $ref: "#/components/parameters/Regex"
+        - $ref: "#/components/parameters/IgnoreCase"
+        - {name: limit, in: query, description: The most lines., schema: {type: integer, minimum: 1, default: 1000}}
+        - {name: tail, in: query, description: Sends only this many of the last lines., schema: {type: integer, minimum: 0, maximum: 5000}}
+        - $ref: "#/components/parameters/NextPage"
+        - $ref: "#/components/parameters/MaxLine"
+      responses:
+        "200":
+          description: Server-sent events, as from a search.
+          content:
+            text/event-stream:
+              schema: {type: string}
+              x-events: {lines: Batch, problem: Error, end: End}
+        "400": {$ref: "#/components/responses/Invalid"}
+        "404": {$ref: "#/components/responses/NotFound"}
+        default: {$ref: "#/components/responses/WorkerError"}
+  /logs/histogram:
+    get:
+      tags: [logs]
+      operationId: countLogs
+      summary: Count entries by time and level, at the workers
+      parameters:
+        - $ref: "#/components/parameters/AnyWorker"
+        - {name: file, in: query, description: A name or a glob. Every file if absent., schema: {type: string}}
+        - $ref: "#/components/parameters/Since"
+        - $ref: "#/components/parameters/Until"
+        - $ref: "#/components/parameters/Level"
+        - $ref: "#/components/parameters/Levels"
+        - {name: q, in: query, description: Counts only entries with a line that matches., schema: {type: string}}
+        - $ref: "#/components/parameters/Regex"
+        - $ref: "#/components/parameters/IgnoreCase"
+      responses:
+        "200":
+          description: Server-sent events. Each `lines` and `problem` names something that was not counted, and `end` has the counts.
+          content:
+            text/event-stream:
+              schema: {type: string}
+              x-events: {lines: Batch, problem: Error, end: Histogram}
         "400": {$ref: "#/components/responses/Invalid"}
         "404": {$ref: "#/components/responses/NotFound"}
         default: {$ref: "#/components/responses/WorkerError"}
@@ -304,6 +374,10 @@ paths:
         - $ref: "#/components/parameters/Regex"
         - $ref: "#/components/parameters/IgnoreCase"
         - $ref: "#/components/parameters/MaxLine"
+        - $ref: "#/components/parameters/Since"
+        - $ref: "#/components/parameters/Until"
+        - $ref: "#/components/parameters/Level"
+        - $ref: "#/components/parameters/Levels"
         - {name: Last-Event-ID, in: header, description: Resumes with no line dropped or repeated., schema: {type: string}}
       responses:
         "200":
@@ -457,7 +531,13 @@ components:
     Name: {name: name, in: path, required: true, description: "The kind, a hyphen and an id.", schema: {type: string}}
     Range: {name: Range, in: header, description: One range of bytes., schema: {type: string, example: bytes=0-1023}}
     WorkerID: {name: id, in: path, required: true, schema: {type: string}}
-    AnyWorker: {name: worker, in: query, description: Every worker if absent., schema: {type: string}}
+    AnyWorker: {name: worker, in: query, description: An id or a glob of names. Every worker if absent., schema: {type: string}}
+    Since: {name: since, in: query, description: "The first time wanted: 10m, 14:02 or RFC 3339. A time with no zone is the worker's.", schema: {type: string}}
+    Until: {name: until, in: query, description: The first time that is no longer wanted., schema: {type: string}}
+    Level: {name: level, in: query, description: The lowest level wanted., schema: {type: string, enum: [debug, info, warn, error]}}
+    Levels: {name: levels, in: query, description: "Exactly these levels. `other` means entries that state none.", schema: {type: string, example: "error,other"}}
+    NextPage: {name: cursor, in: query, description: "The `cursor` of an `end` event, for the next page.", schema: {type: string}}
+    Position: {name: position, in: query, description: "A batch's `position`. Offsets then mean that batch's file, even after a rotation.", schema: {type: string}}
     Regex: {name: regex, in: query, description: Takes `q` as an RE2 expression rather than plain text., schema: {$ref: "#/components/schemas/Flag"}}
     IgnoreCase: {name: ignoreCase, in: query, schema: {$ref: "#/components/schemas/Flag"}}
     MaxLine: {name: maxLine, in: query, description: The most bytes of text from one line., schema: {type: integer, minimum: 1, maximum: 16777216, default: 16384}}
@@ -468,7 +548,7 @@ components:
     Invalid: {description: A parameter or the body is wrong., content: *error}
     NotFound: {description: There is no such thing., content: *error}
     WorkerError:
-      description: "409: two workers have the name, or the file changed. 410: the worker is gone and left no last words. 503: it is busy. 504: it is silent."
+      description: "409: two workers have the name, or the file changed. 410: the worker is gone and left no last words, or the lines are no longer kept. 501: it is too old for the request. 503: it is busy. 504: it is silent."
       content: *error
   schemas:
     Size: {type: integer, format: int64, minimum: 0}
@@ -623,13 +703,17 @@ components:
       additionalProperties: false
       required: [offset, end, text]
       properties:
-        offset: {type: integer, format: int64, description: "In the file's bytes, unpacked if it is gzip."}
+        offset: {type: integer, format: int64, description: "In the file's bytes, unpacked if it is packed."}
         end: {type: integer, format: int64}
         text: {type: string, description: "Decoded, without its line ending and colour codes."}
         partial: {type: boolean, description: It has no ending yet. A follow sends it again at the same offset.}
         cut: {type: boolean, description: The text is only a part of the line.}
         number: {type: integer, format: int64, description: In a search from the start of the file.}
         match: {type: boolean}
+        time: {type: string, format: date-time, description: Of the line's entry.}
+        level: {type: string, enum: [debug, info, warn, error], description: Of the line's entry.}
+        exception: {type: boolean, description: The entry has a stack trace.}
+        continues: {type: boolean, description: It is not the first line of its entry.}
         spans:
           type: array
           description: Where the matches are, as UTF-16 indexes into the text.
@@ -648,10 +732,25 @@ components:
         atEnd: {type: boolean}
         generation: {type: string, description: Changes when the name comes to mean another file.}
         cursor: {type: string}
-        notice: {type: string, enum: [rotated, truncated, gap], description: What happened before these lines. A gap is lines lost for good.}
+        notice: {type: string, enum: [rotated, truncated, gap, skipped], description: What happened before these lines. A gap is lines lost for good.}
+        reason: {type: string, description: "Why the file was skipped, or the worker if the file has no name."}
+        position: {type: string, description: Finds the file of these offsets again. A worker of the first release gives none.}
     End:
       type: object
       additionalProperties: false
       properties:
         matches: {type: integer}
         limited: {type: boolean, description: The search stopped at its limit.}
+        cursor: {type: string, description: Leads to the next page.}
+        incomplete: {type: boolean, description: An earlier event named something that was not read.}
+    Histogram:
+      type: object
+      additionalProperties: false
+      required: [step, buckets]
+      properties:
+        step: {type: integer, format: int64, description: The length of a bucket in milliseconds.}
+        buckets:
+          type: array
+          maxItems: 150
+          description: "Each has its `start` in Unix milliseconds, and a count for each level."
+          items: {type: object, required: [start, other, debug, info, warn, error], additionalProperties: {type: integer, format: int64}}

@@ -108,7 +108,7 @@ func (c *contract) call(s *site, status int, line string, headers ...string) {
 	media := described.Value.Content.Get(contentType)
 	require.NotNil(t, media, "%s: %s is not described", line, contentType)
 	if events, ok := media.Extensions["x-events"].(map[string]any); ok {
-		c.checkEvents(resp.Body, events, route.Path != "/logs/search")
+		c.checkEvents(resp.Body, events, !slices.Contains([]string{"/logs/search", "/logs/merge", "/logs/histogram"}, route.Path))
 	}
 }
 
@@ -175,6 +175,18 @@ func TestOpenAPIDescribesWhatIsServed(t *testing.T) {
 	c.call(s, 200, "GET /logs/lines?worker=w&before=4&limit=1")
 	c.call(s, 200, "GET /logs/search?q=two")
 	c.call(s, 200, "GET /logs/search?q=T.O&worker=w&file=app.log&regex=1&ignoreCase=1&context=1&limit=1&from=0&maxLine=8")
+	first.write("timed.txt", "2026-01-02T03:04:05Z WARN two\na.BException\n")
+	position := decode[struct{ Position string }](t, s.get("/logs/lines?worker=w"), http.StatusOK).Position
+	next := regexp.MustCompile(`next1[\w.-]+`)
+	const filter, pattern = "&since=2026-01-02&until=1s&level=warn&levels=warn,error", "&q=T.O&regex=1&ignoreCase=1"
+	c.call(s, 200, "GET /logs/lines?worker=w&position="+position+pattern)
+	c.call(s, 200, "GET /logs/search?worker=w&file=app.log&from=0&position="+position+filter)
+	c.call(s, 200, "GET /logs/merge?worker=w*&file=*&tail=5&maxLine=8"+filter+pattern)
+	for _, route := range []string{"/logs/search?q=e&limit=1", "/logs/merge?limit=1"} {
+		c.call(s, 200, "GET "+route+"&cursor="+next.FindString(string(s.get(route).body)))
+	}
+	c.call(s, 200, "GET /logs/histogram?worker=*&file=*"+filter+pattern)
+	c.call(s, 200, "GET /logs/follow?worker=w&file=timed.txt"+filter)
 	c.call(s, 400, "GET /logs/search?q=(&regex=1")
 	c.call(s, 200, "GET /logs/follow?tail=2&q=T.O&regex=1&ignoreCase=1&maxLine=8")
 	cursor := decode[struct{ Cursor string }](t, s.get("/logs/lines?worker=w"), http.StatusOK).Cursor

@@ -2,6 +2,7 @@ package logscmd
 
 import (
 	"bufio"
+	"cmp"
 	"context"
 	"encoding/json"
 	"errors"
@@ -9,6 +10,7 @@ import (
 	"io"
 	"iter"
 	"strings"
+	"time"
 
 	"github.com/blobbus/blobbus/cmd/blobbus/internal/terminal"
 	"github.com/blobbus/blobbus/logship"
@@ -18,64 +20,77 @@ import (
 const logsFollowTail = 10
 
 func (c *logsCall) batches(ctx context.Context) iter.Seq2[logship.Batch, error] {
-	var opts []logship.ReadOption
+	opts := []logship.ReadOption{logship.Between(c.since, c.until), logship.WithLimit(c.limit), logship.WithAround(c.context, c.context), logship.WithPartial()}
 	if c.given("tail") {
 		opts = append(opts, logship.WithTail(c.tail))
-	} else if c.follow {
+	} else if c.follow && c.since == "" {
 		opts = append(opts, logship.WithTail(logsFollowTail))
 	}
-	switch grep := c.given("grep"); {
-	case c.follow && grep:
-		return c.client.Follow(ctx, c.worker, c.file, append(opts, logship.WithFilter(c.pattern))...)
+	if c.level != "" {
+		opts = append(opts, logship.WithMinLevel(logship.Level(strings.TrimSuffix(strings.ToLower(c.level), "ing"))))
+	}
+	grep := c.given("grep")
+	if grep {
+		opts = append(opts, logship.WithFilter(c.pattern))
+	}
+	// A merge would part matches from their context, and cannot share a limit.
+	inTimeOrder := c.context == 0 && (c.filtered() || isGlob(c.worker) && (!grep || c.limit == 0 && !c.given("tail")))
+	switch {
 	case c.follow:
 		return c.client.Follow(ctx, c.worker, c.file, opts...)
+	case inTimeOrder:
+		return c.client.Merge(ctx, c.worker, c.file, opts...)
 	case grep:
-		return c.client.Search(ctx, c.worker, c.file, c.pattern, append(opts, logship.WithAround(c.context, c.context), logship.WithLimit(c.limit))...)
+		return c.client.Search(ctx, c.worker, c.file, c.pattern, opts...)
 	}
 	return c.client.Lines(ctx, c.worker, c.file, opts...)
 }
 
-func (c *logsCall) printLines(ctx context.Context) error {
+func (c *logsCall) printLines(ctx context.Context) (err error) {
 	p := &logsPrinter{logsCall: c, out: bufio.NewWriterSize(c.Stdout, 64<<10)}
+	defer func() { err = cmp.Or(p.finish(), err) }()
 	noted := map[string]bool{}
-	failures := 0
+	incomplete := false
 	for batch, err := range c.batches(ctx) {
 		if err != nil && batch.Worker == "" {
 			return err
 		}
-		if err != nil {
-			fmt.Fprintln(c.Stderr, terminal.Printable(err.Error()))
-			// Not every worker need have the file that was named.
-			if !c.follow && (batch.File.Name != "" || !errors.Is(err, logship.ErrUnknownFile)) {
-				failures++
-			}
-			continue
-		}
-		if batch.File.LastWords && len(batch.Lines) > 0 && !noted[batch.Worker] {
+		// A merge comes in many small batches, and pauses with an empty one.
+		flush := c.follow || len(batch.Lines) == 0
+		if batch.File.LastWords && !noted[batch.Worker] {
 			noted[batch.Worker] = true
 			c.noteLastWords(batch.Worker)
 		}
-		if batch.Notice != "" {
-			fmt.Fprintln(c.Stderr, terminal.Printable(batch.Worker+"/"+batch.File.Name)+": "+logsNotice(batch.Notice))
-			if !c.follow {
-				failures++
-			}
+		switch {
+		case err != nil:
+			incomplete = true
+			fmt.Fprintln(c.Stderr, terminal.Printable(err.Error()))
+		case batch.Notice != "" && (batch.File.Name != "" || !batch.File.LastWords):
+			incomplete = true
+			c.note(batch)
+		case batch.Worker == "" && isGlob(c.worker):
+			fmt.Fprintf(c.Stderr, "stopped after %d matches, and there may be more\n", c.limit)
 		}
-		if err := p.print(batch); err != nil {
+		if err := p.print(batch, flush); err != nil {
 			return err
 		}
 	}
-	if failures > 0 {
+	if incomplete && !c.follow {
 		return errors.New("some logs could not be read in full, so lines may be missing")
 	}
 	return nil
 }
 
-func logsNotice(notice logship.Notice) string {
-	if notice == logship.Gap {
-		return "some lines are missing: they were overwritten or deleted, or the file is damaged"
+// note tells of a batch's notice.
+func (c *logsCall) note(batch logship.Batch) {
+	text := "the file was " + string(batch.Notice)
+	switch batch.Notice {
+	case logship.Gap:
+		text = "some lines are missing: they were overwritten or deleted, or the file is damaged"
+	case logship.Skipped:
+		text = "skipped: " + batch.Reason
 	}
-	return "the file was " + terminal.Printable(string(notice))
+	fmt.Fprintln(c.Stderr, terminal.Printable(strings.TrimSuffix(batch.Worker+"/"+batch.File.Name, "/")+": "+text))
 }
 
 func (c *logsCall) noteLastWords(worker string) {
@@ -87,15 +102,16 @@ type logsPrinter struct {
 	*logsCall
 	out *bufio.Writer
 
-	source string // of the last line printed
-	end    int64
-	open   bool // that line was the front of an overlong one
+	source  string // of the last line printed
+	last    logship.Line
+	open    bool // that line has had no ending
+	flushed time.Time
 }
 
-func (p *logsPrinter) print(batch logship.Batch) error {
+func (p *logsPrinter) print(batch logship.Batch, flush bool) error {
 	source := terminal.Printable(batch.File.Name)
-	showSource := p.given("grep") && !p.follow && (p.file == "" || strings.ContainsAny(p.file, "*?["))
-	if p.worker == logship.AllWorkers {
+	showSource := (p.given("grep") || p.filtered()) && !p.follow && (p.file == "" && (p.given("grep") || !p.given("tail")) || isGlob(p.file))
+	if isGlob(p.worker) {
 		source, showSource = terminal.Printable(batch.Worker)+"/"+source, true
 	}
 	for _, line := range batch.Lines {
@@ -105,16 +121,35 @@ func (p *logsPrinter) print(batch logship.Batch) error {
 			}
 			continue
 		}
-		adjacent := source == p.source && line.Offset == p.end
-		if !p.open || !adjacent {
-			p.startLine(source, showSource, adjacent, line)
-		}
-		p.write(line.Text)
+		// A line with no ending goes on in the next if it is overlong, and otherwise
+		// comes again when a follow finds more of it.
 		const overlong = 16<<20 - 4
-		if p.open = line.Partial && line.End-line.Offset >= overlong; !p.open {
+		adjacent := source == p.source && line.Offset == p.last.End
+		rest, again := strings.CutPrefix(line.Text, strings.TrimRight(p.last.Text, "\ufffd"))
+		switch {
+		case p.open && again && source == p.source && line.Offset == p.last.Offset && batch.Notice == "":
+			p.write(rest)
+		case !p.open || !adjacent:
+			p.startLine(source, showSource, adjacent, line)
+			fallthrough
+		default:
+			p.write(line.Text)
+		}
+		if p.open = line.Partial && (p.follow || line.End-line.Offset >= overlong); !p.open {
 			p.write("\n")
 		}
-		p.source, p.end = source, line.End
+		p.source, p.last = source, line
+	}
+	if !flush && time.Since(p.flushed) < 20*time.Millisecond {
+		return nil
+	}
+	p.flushed = time.Now()
+	return p.out.Flush()
+}
+
+func (p *logsPrinter) finish() error {
+	if p.open {
+		p.write("\n")
 	}
 	return p.out.Flush()
 }

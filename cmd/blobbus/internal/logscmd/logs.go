@@ -35,6 +35,7 @@ type logsCall struct {
 	ignoreCase, lineNumber bool
 	tail, context, limit   int
 	pattern                string
+	since, until, level    string
 	byteRange              settings.Range
 	timeout                time.Duration
 	asJSON                 *bool
@@ -50,13 +51,17 @@ func logsCommand(a *cli.App) *cobra.Command {
 
 A file that goes to a pipe is the exact bytes. On a terminal, and with --text,
 --tail, --grep or --follow, it is lines of UTF-8, unpacked and without colour codes.
-Without FILE, --grep searches every file, and the others read the main log.
+Without FILE, --tail and --follow read the main log, and --grep, --since, --until
+and --level read every file. WORKER and FILE may be globs. The lines of several
+workers, or of a range of time, are merged by time.
 If the worker has gone, its last words are read.`,
 		Example: `  blobbus logs
   blobbus logs w1
   blobbus logs w1 app.log > app.log
   blobbus logs w1 app.log --tail 100 --follow
-  blobbus logs --all --grep 'order 4711' -C 2`,
+  blobbus logs --all --grep 'order 4711' -C 2
+  blobbus logs --all --since 14:02 --until 14:07
+  blobbus logs 'api-*' --since 10m --level warn --follow`,
 	}
 	c := &logsCall{App: a, asJSON: terminal.JSONFlag(cmd), given: cmd.Flags().Changed}
 	flags := cmd.Flags()
@@ -67,7 +72,10 @@ If the worker has gone, its last words are read.`,
 	flags.IntVarP(&c.context, "around", "C", 0, "print `N` lines before and after each match")
 	flags.IntVarP(&c.limit, "max-count", "m", 0, "stop after `N` matches")
 	flags.BoolVar(&c.lineNumber, "line-number", false, "print line numbers, if the file is read from its start")
-	flags.BoolVar(&c.all, "all", false, "search or follow every worker; name no WORKER")
+	flags.StringVar(&c.since, "since", "", "print only the entries from this `time` on: 10m, 14:02 or RFC 3339")
+	flags.StringVar(&c.until, "until", "", "print only the entries before this `time`")
+	flags.StringVar(&c.level, "level", "", "print only the entries of this `level` or above: debug, info, warn or error")
+	flags.BoolVar(&c.all, "all", false, "read every worker; name no WORKER")
 	flags.BoolVar(&c.text, "text", false, "print decoded lines rather than the exact bytes")
 	flags.Var(&c.byteRange, "range", "print only the bytes `A-B`, A- or -N")
 	settings.DurationVar(flags, &c.timeout, "timeout", 5*time.Second, "how long a worker may stay silent")
@@ -86,8 +94,12 @@ If the worker has gone, its last words are read.`,
 }
 
 func (c *logsCall) wantsLines() bool {
-	return c.follow || c.text || c.lineNumber || c.given("tail") || c.given("grep")
+	return c.follow || c.text || c.lineNumber || c.given("tail") || c.given("grep") || c.filtered()
 }
+
+func (c *logsCall) filtered() bool { return c.since != "" || c.until != "" || c.level != "" }
+
+func isGlob(name string) bool { return strings.ContainsAny(name, "*?[") }
 
 func (c *logsCall) parse(args []string) error {
 	if c.all {
@@ -105,10 +117,10 @@ func (c *logsCall) parse(args []string) error {
 		return usage.Errorf("--all takes a FILE but no WORKER")
 	case len(args) > 0 && c.worker == "":
 		return usage.Errorf("the worker's name is empty")
-	case c.worker == logship.AllWorkers && !grep && !c.follow:
-		return usage.Errorf("--all needs --grep or --follow")
+	case c.worker == logship.AllWorkers && !grep && !c.follow && !c.filtered() && !c.given("tail"):
+		return usage.Errorf("--all needs --since, --until, --level, --tail, --grep or --follow")
 	case c.worker == "" && (c.wantsLines() || c.given("range")):
-		return usage.Errorf("name a WORKER, or give --all with --grep or --follow")
+		return usage.Errorf("name a WORKER, or give --all")
 	case c.given("range") && (c.wantsLines() || *c.asJSON):
 		return usage.Errorf("--range prints bytes, so it does not go with the flags that print lines")
 	case !grep && (c.ignoreCase || c.given("around") || c.given("max-count")):
@@ -172,9 +184,14 @@ func (c *logsCall) listWorkers(ctx context.Context) error {
 }
 
 func (c *logsCall) listFiles(ctx context.Context) error {
-	files, err := c.client.Files(ctx, c.worker)
+	files, skipped, err := c.client.List(ctx, c.worker)
 	if err != nil {
 		return err
+	}
+	for _, batch := range skipped {
+		if !batch.File.LastWords {
+			c.note(batch)
+		}
 	}
 	if *c.asJSON {
 		return c.PrintJSON(append([]logship.File{}, files...))
@@ -211,15 +228,19 @@ func (c *logsCall) download(ctx context.Context) error {
 		return err
 	}
 	defer d.Close()
-	if d.File().LastWords {
+	file := d.File()
+	if file.LastWords {
 		c.noteLastWords(c.worker)
 	}
 	if terminal.IsTerminal(c.Stdout) {
 		return logsCopyPrintable(c.Stdout, d)
 	}
-	update, finish := c.Progress(d.File().Name)
+	update, finish := c.Progress(file.Name)
 	defer finish()
 	_, err = io.Copy(&logsProgress{w: c.Stdout, total: d.Size(), update: update}, d)
+	if err == nil && file.LastWords && file.Start > 0 && !c.given("range") {
+		return fmt.Errorf("this is only the end of %q: its first %s are not in the last words", file.Name, terminal.FormatSize(file.Start))
+	}
 	return err
 }
 

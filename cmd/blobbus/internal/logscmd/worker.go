@@ -46,6 +46,8 @@ waits for a NATS that is down, where any other worker fails.`,
 	flags := cmd.Flags()
 	flags.StringVar(&w.agent.Name, "name", "", "the `name` that viewers know this worker by")
 	flags.StringArrayVar(&w.agent.Dirs, "logs", nil, "a `folder` of logs to serve; may be repeated")
+	flags.StringArrayVar(&w.agent.LinkDirs, "allow-links", nil, "a `folder` that links among the logs may lead into, such as /var/log/pods; may be repeated")
+	flags.StringVar(&w.agent.Encoding, "encoding", "", "the logs' character `set`, such as windows-1252 (default UTF-8 or UTF-16)")
 	flags.StringVar(&w.agent.MainLog, "main-log", "", "the `file` that is shown when a viewer names none (default the newest *.log)")
 	flags.BoolVar(&w.stdin, "stdin", false, `serve standard input as the log "stdout"`)
 	settings.SizeVar(flags, &w.bufferSize, "stdin-buffer", 8<<20, "how much of standard input to keep")
@@ -57,6 +59,7 @@ waits for a NATS that is down, where any other worker fails.`,
 	flags.BoolVar(&w.cache.VerifyAlways, "cache-verify", false, "check a cached file's SHA-256 on every use")
 	_ = cmd.MarkFlagRequired("name") // It was defined above.
 	_ = cmd.MarkFlagDirname("logs")
+	_ = cmd.MarkFlagDirname("allow-links")
 	_ = cmd.MarkFlagDirname("cache")
 	cmd.RunE = func(cmd *cobra.Command, _ []string) error {
 		if err := settings.NeedPositive(flags, "cache-size", "cache-retention"); err != nil {
