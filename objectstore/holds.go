@@ -87,7 +87,8 @@ func (c *Client) Bind(ctx context.Context, key Key, hold, stream string, seq uin
 // BindAck is [Client.Bind] for the message that a stream acknowledged. It fails
 // with ErrInvalid if that stream is in another domain than the BlobServer.
 func (c *Client) BindAck(ctx context.Context, key Key, hold string, ack *jetstream.PubAck) error {
-	return c.tell(ctx, wire.OpBind, wire.Bind{Key: key, Hold: hold, Stream: ack.Stream, Sequence: ack.Sequence, Domain: &ack.Domain})
+	name, secret := wire.SplitHold(hold)
+	return c.tell(ctx, wire.OpBind, wire.Bind{Key: key, Hold: name, Secret: secret, Stream: ack.Stream, Sequence: ack.Sequence, Domain: &ack.Domain})
 }
 
 // FinishJob drops JobHold on all of a job's blobs, which begins their
