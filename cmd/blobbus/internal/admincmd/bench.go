@@ -19,7 +19,10 @@ func benchCommand(a *cli.App) *cobra.Command {
 		Short: "Measure this installation beside the stock object store",
 		Long: `Measure puts, gets and oversized requests on this installation, in turns with
 the stock object store on a temporary bucket of the same NATS. Every result is
-checked, and everything stored is removed. It puts load on the installation.`,
+checked, and everything stored is removed. It puts load on the installation.
+
+Requests are sent through the store and directly, each also sealed. Their peer
+is a claim check on the stock bucket.`,
 		Example:           `  blobbus bench --size 64MiB --rounds 5`,
 		Args:              usage.Positional,
 		ValidArgsFunction: cobra.NoFileCompletions,

@@ -122,9 +122,17 @@ func (r *rig) works() []work {
 			return func() error { return errors.Join(same(got, r.data), r.bucket.Delete(ctx, "blob")) }, err
 		},
 	}
-	request := work{name: "request (stock: a claim check)",
+	return []work{
+		put, get, r.request("request (stock: a claim check)"), r.request("request, sealed", rpcoffload.Sealed()),
+		r.request("request, direct", rpcoffload.Direct()), r.request("request, direct and sealed", rpcoffload.Direct(), rpcoffload.Sealed()),
+	}
+}
+
+// request sets one way of sending a request beside a claim check.
+func (r *rig) request(name string, opts ...rpcoffload.CallOption) work {
+	return work{name: name,
 		ours: func(ctx context.Context) (func() error, error) {
-			reply, err := r.rpc.RequestWithContext(ctx, r.subject("ours"), r.data)
+			reply, err := r.rpc.RequestWithContext(ctx, r.subject("ours"), r.data, opts...)
 			return func() error { return same(reply.Data, receipt(r.data)) }, err
 		},
 		stock: func(ctx context.Context) (func() error, error) {
@@ -135,5 +143,4 @@ func (r *rig) works() []work {
 			return func() error { return errors.Join(same(reply.Data, receipt(r.data)), r.bucket.Delete(ctx, "body")) }, err
 		},
 	}
-	return []work{put, get, request}
 }
