@@ -38,6 +38,7 @@ type trial struct {
 	work    func() (operations int, err error)
 	tidy    func() error
 	check   func() error
+	figure  func() time.Duration // if set, it stands for the time that work took
 }
 
 // A result is what one entrant's rounds came to, for each operation.
@@ -129,6 +130,9 @@ func (r *runner) round(first bool) error {
 	cpu, start := r.cpuTime(), time.Now()
 	operations, err := r.work()
 	took := time.Since(start)
+	if r.figure != nil {
+		took = r.figure()
+	}
 	if err == nil {
 		err = maybe(r.tidy)
 	}

@@ -56,7 +56,7 @@ func run(ctx context.Context, s settings) error {
 		}
 		defer pprof.StopCPUProfile()
 	}
-	contests := headline(s)
+	contests := append(directAndSealed(s), headline(s)...)
 	if s.growth {
 		contests = growth(s)
 	}

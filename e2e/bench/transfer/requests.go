@@ -37,6 +37,8 @@ func receipt(body []byte) []byte {
 type transport struct {
 	request func(body []byte) (answer []byte, err error)
 	tidy    func() error // waits until nothing of the requests is stored
+
+	caller, service *nats.Conn // set by plain and overRPC
 }
 
 // A transportMaker is told how many requests the service must take at once.
@@ -49,29 +51,41 @@ func pair(in *installation) (caller, service *nats.Conn, err error) {
 	return caller, service, err
 }
 
-func offload(compress bool) transportMaker {
+func offload(compress bool) transportMaker { return stored(rpcoffload.WithCompression(compress)) }
+
+func stored(opts ...rpcoffload.Option) transportMaker {
 	return func(ctx context.Context, in *installation, callers int) (transport, error) {
 		emptied, err := in.serve(ctx)
 		if err != nil {
 			return transport{}, err
 		}
-		callerConn, serviceConn, err := pair(in)
-		if err != nil {
-			return transport{}, err
-		}
-		caller, callerErr := rpcoffload.New(callerConn, rpcoffload.WithCompression(compress))
-		service, err := rpcoffload.New(serviceConn)
-		for i := 0; i < callers && err == nil; i++ {
-			_, err = service.QueueSubscribe(subject, "q", func(m *rpcoffload.Msg) { _ = m.Respond(receipt(m.Data)) })
-		}
-		return transport{tidy: emptied, request: func(body []byte) ([]byte, error) {
-			reply, err := caller.Request(subject, body, requestLimit)
-			if err != nil {
-				return nil, err
-			}
-			return reply.Data, nil
-		}}, errors.Join(callerErr, err, serviceConn.Flush())
+		t, err := overRPC(in, callers, opts)
+		t.tidy = emptied
+		return t, err
 	}
+}
+
+// overRPC is Blobbus, with options for the caller.
+func overRPC(in *installation, callers int, opts []rpcoffload.Option) (transport, error) {
+	callerConn, serviceConn, err := pair(in)
+	if err != nil {
+		return transport{}, err
+	}
+	caller, callerErr := rpcoffload.New(callerConn, opts...)
+	service, err := rpcoffload.New(serviceConn)
+	for i := 0; i < callers && err == nil; i++ {
+		_, err = service.QueueSubscribe(subject, "q", func(m *rpcoffload.Msg) {
+			time.Sleep(in.handling)
+			_ = m.Respond(receipt(m.Data))
+		})
+	}
+	return transport{caller: callerConn, service: serviceConn, request: func(body []byte) ([]byte, error) {
+		reply, err := caller.Request(subject, body, requestLimit)
+		if err != nil {
+			return nil, err
+		}
+		return reply.Data, nil
+	}}, errors.Join(callerErr, err, serviceConn.Flush())
 }
 
 func serve(nc *nats.Conn, callers int, handler nats.MsgHandler) error {
@@ -96,7 +110,7 @@ func plain(_ context.Context, in *installation, callers int) (transport, error) 
 	if err != nil {
 		return transport{}, err
 	}
-	return transport{request: func(body []byte) ([]byte, error) { return ask(caller, body) }},
+	return transport{caller: caller, service: service, request: func(body []byte) ([]byte, error) { return ask(caller, body) }},
 		serve(service, callers, func(m *nats.Msg) { _ = m.Respond(receipt(m.Data)) })
 }
 

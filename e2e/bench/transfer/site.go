@@ -23,6 +23,8 @@ type site struct {
 	ha      bool // three copies for the stock store, the HA tier for Blobbus
 	limited bool // each client is behind a limited link
 	untuned bool // nats-server has Go's default collector, not the heap floor that serve gives it
+
+	maxPayload int // 1 MiB if zero
 }
 
 // An installation is the processes of one entrant.
@@ -30,11 +32,13 @@ type installation struct {
 	site
 	proc.Site
 	closers []func()
+
+	handling time.Duration // how long a Blobbus service takes for each request
 }
 
 func (s site) start() (*installation, error) {
 	in := &installation{site: s}
-	var cfg embedded.Config
+	cfg := embedded.Config{MaxPayload: s.maxPayload}
 	if !s.untuned {
 		cfg.HeapFloor = embedded.RecommendedHeapFloor
 	}
