@@ -73,6 +73,7 @@ type settings struct {
 	compress    bool
 	durable     bool
 	forStream   bool
+	turn        *objectstore.Turn // of a request with one reply
 	direct      bool
 	sealed      bool
 	role        role

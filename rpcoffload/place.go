@@ -164,6 +164,9 @@ func (c *Client) store(ctx context.Context, s *settings, o outgoing) (p packed, 
 	if len(o.subject) <= maxLabel {
 		opts = append(opts, objectstore.WithLabel(oneLine(o.subject)))
 	}
+	if s.turn != nil {
+		opts = append(opts, s.turn)
+	}
 	var info objectstore.Info
 	if o.reader != nil {
 		info, err = c.blobs.Put(ctx, s.job, o.reader, opts...)

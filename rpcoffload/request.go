@@ -85,15 +85,17 @@ func (c *Client) requestWithin(timeout time.Duration, o outgoing, opts []CallOpt
 	return reply, err
 }
 
-func (c *Client) request(ctx context.Context, o outgoing, opts []CallOption) (*Msg, error) {
+func (c *Client) request(ctx context.Context, o outgoing, opts []CallOption) (_ *Msg, err error) {
 	if ctx == nil {
 		return nil, nats.ErrInvalidContext
 	}
 	var p packed
 	msg := o.asItIs()
 	if ctx.Err() != nil || !c.small(o, opts) {
-		var err error
-		if p, err = c.packRequest(ctx, c.defaults.forOne(roleRequest, opts), o); err != nil {
+		s := c.defaults.forOne(roleRequest, opts)
+		s.turn = c.blobs.NewTurn(o.subject)
+		defer func() { s.turn.End(err) }()
+		if p, err = c.packRequest(ctx, s, o); err != nil {
 			return nil, err
 		}
 		msg = *p.msg

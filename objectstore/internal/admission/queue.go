@@ -25,11 +25,11 @@ const (
 	maxTickets = 16 * MaxWaiting
 
 	// maxInFlight bounds the bytes that writers have sent and NATS has not yet
-	// stored. At twice this, a stream starts to drop messages.
-	maxInFlight = 64 << 20
+	// stored. More would be no faster, and readers would queue behind it.
+	maxInFlight = 32 << 20
 	// headStart is how long an upload counts against maxInFlight. One that takes
 	// longer is very large or on a slow link, and must not hold up the others.
-	headStart = 2 * time.Second
+	headStart = time.Second
 	// lapseAfter is the silence after which a writer is taken to have died.
 	lapseAfter = 3 * wire.TurnHeartbeat
 )
