@@ -30,9 +30,9 @@ until echo | blobbus request echo -; do sleep 0.1; done
 var givens = map[string]struct{ before, check string }{
 	"README.md":  {before: echoService},
 	"offload.md": {before: echoService + "echo '# Blobbus' > README.md"},
-	"operations.md": {
-		before: "key=$(echo exported | blobbus put --job build-7 -)",
-		check:  `blobbus get "$key" | cmp - artifact-*`,
+	"backup.md": {
+		before: "key=$(echo saved | blobbus put --job build-7 -)",
+		check:  `tar -xOf sunday.tar "blobs/$key" | grep -x saved`,
 	},
 }
 

@@ -40,6 +40,7 @@ type putOptions struct {
 	async    bool
 	turn     *Turn
 	compress *bool
+	restore  *wire.Restore
 	progress func(done, total int64)
 	naming   nameOptions
 }

@@ -115,6 +115,7 @@ func (p *put) configure(job string, opts []PutOption) error {
 		p.spec.TTL = cmp.Or(p.spec.TTL, defaultTTL)
 	}
 	p.commit = wire.Commit{Job: job, Kind: p.kind, Label: p.label, Hold: p.spec, Durable: p.durable}
+	p.commit.Restore = p.restore
 	return p.commit.Check()
 }
 
@@ -297,7 +298,7 @@ func (p *put) sendCommit(ctx context.Context, commit wire.Commit) (Info, error) 
 	var placed wire.Placed
 	err := p.inOrder(ctx, &commit.Caller, func() (err error) {
 		for {
-			placed, err = poll[wire.Placed](ctx, p.Client, wire.OpCommit, commit)
+			placed, err = poll[wire.Placed](ctx, p.Client, commit.Op(), commit)
 			switch {
 			case errors.Is(err, ErrNoServer) && noServer.Again(ctx):
 			case errors.Is(err, wire.ErrBucketDown) && !p.src.repeatable() && noBucket.Again(ctx):

@@ -8,6 +8,7 @@ import (
 	"github.com/blobbus/blobbus/bus"
 	"github.com/blobbus/blobbus/objectstore/internal/admission"
 	"github.com/blobbus/blobbus/objectstore/internal/repair"
+	"github.com/blobbus/blobbus/objectstore/internal/snapshot"
 	"github.com/blobbus/blobbus/objectstore/internal/wire"
 )
 
@@ -22,6 +23,7 @@ const (
 func (s *Server) listen() error {
 	holds, jobs, lookups := holdCalls{&s.parts}, jobCalls{&s.parts}, lookupCalls{&s.parts}
 	disk := diskGuard{&s.parts}
+	restorer := snapshot.Restorer{Catalog: s.cat, Committer: s.committer}
 	for _, subscribe := range []func() error{
 		route(s, wire.OpLayout, s.committer.Layout),
 		route(s, wire.OpBegin, disk.begin),
@@ -42,6 +44,9 @@ func (s *Server) listen() error {
 		route(s, wire.OpRevision, lookups.revision),
 		route(s, wire.OpDelete, holds.delete),
 		route(s, wire.OpFinish, jobs.finish),
+		route(s, wire.OpSnapshot, snapshot.NewPages(s.cat).Page),
+		route(s, wire.OpMerge, restorer.Merge),
+		route(s, wire.OpRestore, restorer.Commit),
 		route(s, wire.OpLease, jobs.lease),
 		route(s, wire.OpManifest, jobs.manifest),
 		route(s, wire.OpSwap, jobs.swap),

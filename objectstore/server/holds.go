@@ -27,6 +27,9 @@ func (c holdCalls) check(ctx context.Context, spec wire.HoldSpec) error {
 }
 
 func (c holdCalls) commit(ctx context.Context, req wire.Commit) (wire.Placed, error) {
+	if req.Restore != nil { // Any sender may commit, and must not write holds at will.
+		return wire.Placed{}, wire.Invalid("a commit cannot restore a blob: use the call %q", wire.OpRestore)
+	}
 	if err := c.check(ctx, req.Hold); err != nil {
 		return wire.Placed{}, err
 	}

@@ -59,6 +59,9 @@ func (l *Ledger) Create(req wire.Commit, revision uint64, copier string) Change 
 		if old != nil {
 			return nil, ErrRaced
 		}
+		if req.Restore != nil {
+			return r.restored(*req.Restore)
+		}
 		return r, nil
 	}
 }

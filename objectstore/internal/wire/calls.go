@@ -138,6 +138,7 @@ type Commit struct {
 	Hold     HoldSpec  `msgpack:"hold"`
 	Durable  bool      `msgpack:"durable,omitempty"` // answer only when the HA copy is made
 	Caller   Caller    `msgpack:"caller"`
+	Restore  *Restore  `msgpack:"restore,omitempty"` // for OpRestore alone
 }
 
 // Check accepts what a commit says that is known before the upload.
@@ -158,6 +159,9 @@ func (c Commit) WantsHACopy() bool { return c.Durable || c.Kind == Artifact }
 
 // Key returns the key that the blob will have.
 func (c Commit) Key() Key {
+	if c.Restore != nil {
+		return c.Restore.Blob.Key
+	}
 	if c.Location == nil {
 		return NewKey(c.Job, Artifact, c.Digest, "")
 	}

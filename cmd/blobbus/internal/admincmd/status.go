@@ -17,7 +17,7 @@ import (
 
 // Commands returns the commands of this group.
 func Commands(a *cli.App) []*cobra.Command {
-	return []*cobra.Command{statusCommand(a), scrubCommand(a), migrateCommand(a), benchCommand(a), permissionsCommand(a)}
+	return []*cobra.Command{statusCommand(a), scrubCommand(a), backupCommand(a), restoreCommand(a), migrateCommand(a), benchCommand(a), permissionsCommand(a)}
 }
 
 func statusCommand(a *cli.App) *cobra.Command {

@@ -1,0 +1,155 @@
+package ledger
+
+import (
+	"context"
+	"encoding/base64"
+	"encoding/hex"
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/blobbus/blobbus/bus"
+	"github.com/blobbus/blobbus/objectstore/internal/wire"
+)
+
+// RestoreGrace is the least time that a restored hold or lease has left, so that
+// its owner can renew it.
+const RestoreGrace = time.Minute
+
+// savedRecord is a Record that need not have a key or a copy.
+type savedRecord Record
+
+// Save returns the record as a back-up keeps it. It leaves out what means
+// something only in this installation, which is copies and revisions, and keeps
+// every other field.
+func (r *Record) Save() (wire.SavedBlob, error) {
+	saved := wire.SavedBlob{Key: r.Key, Size: r.Size, Digest: hex.EncodeToString(r.Digest), Label: r.Label, Compressed: r.Local.Codec != ""}
+	if !r.Lost {
+		saved.Locations = r.Copies()
+	}
+	rest := r.With(func(rest *Record) {
+		rest.adopt(&Record{})
+		rest.Holds = slices.Clone(rest.Holds)
+		for i := range rest.Holds {
+			rest.Holds[i].At = 0
+		}
+	})
+	var err error
+	saved.Record, err = encode((*savedRecord)(rest))
+	return saved, err
+}
+
+// adopt takes from another record all that a commit decides.
+func (r *Record) adopt(from *Record) {
+	r.Key, r.Size, r.Digest, r.Head, r.Label = from.Key, from.Size, from.Digest, from.Head, from.Label
+	r.FirstUpload, r.Shared, r.PutAt, r.Idle = from.FirstUpload, from.Shared, from.PutAt, from.Idle
+	r.Local, r.HA, r.Staged, r.Copier = from.Local, from.HA, from.Staged, from.Copier
+	r.Durable, r.Verified, r.Lost, r.Deleting = from.Durable, from.Verified, from.Lost, from.Deleting
+	r.Calls, r.CallsSince = from.Calls, from.CallsSince
+}
+
+// Unsave reads what Save kept, and dates its holds at a revision. Time stands
+// still in a back-up: a hold gets the time that it had left.
+func Unsave(req wire.Restore, now Time, revision uint64) (*Record, error) {
+	saved, err := decode[savedRecord](req.Blob.Key.String()+" in the back-up", req.Blob.Record)
+	if err != nil {
+		return nil, err
+	}
+	if len(saved.Holds) > wire.MaxHolds || len(saved.Holds) == 0 && req.Blob.Key.Kind() != wire.Artifact {
+		return nil, wire.Invalid("blob %s cannot have %d holds", req.Blob.Key, len(saved.Holds))
+	}
+	for i := range saved.Holds {
+		h := &saved.Holds[i]
+		if err := wire.CheckHold(h.Name); err != nil {
+			return nil, err
+		}
+		if h.At = revision; h.Expires != 0 {
+			h.Expires = now.Add(min(max(h.Expires.Std().Sub(req.Taken), RestoreGrace), wire.MaxTTL))
+		}
+	}
+	return (*Record)(saved), nil
+}
+
+// restored returns a new record with a saved one's age and holds in place of its own.
+func (r *Record) restored(req wire.Restore) (*Record, error) {
+	next, err := Unsave(req, r.Created, r.PutAt)
+	if err != nil {
+		return nil, err
+	}
+	if next.adopt(r); len(next.Holds) == 0 {
+		next.Idle = r.Created
+	}
+	return next, nil
+}
+
+// MergeHolds adds saved holds to a record. It shortens none that the record has.
+func (r *Record) MergeHolds(saved []Hold) (_ *Record, err error) {
+	for _, h := range saved {
+		old, taken := r.Hold(h.Name)
+		if taken && h.Lease != "" && h.Lease != old.Lease {
+			h.Name = "restored-" + h.Lease // A manifest may rely on either lease.
+			old, taken = r.Hold(h.Name)
+		}
+		if !taken || old.Expires != 0 && h.Expires == 0 || old.Lease != "" && h.Lease == "" && h.Expires == 0 {
+			if r, err = r.Join(h); err != nil {
+				return nil, err
+			}
+		}
+	}
+	return r, nil
+}
+
+// All returns every manifest that the mirror has.
+func (t Manifests) All() map[wire.ManifestName]wire.Manifest {
+	return view(t.mirror, func(x *index) map[wire.ManifestName]wire.Manifest {
+		all := map[wire.ManifestName]wire.Manifest{}
+		for key, m := range x.manifests {
+			if job, name, _ := strings.Cut(strings.TrimPrefix(key, manifestTable), "."); !m.Deleted && m.Version != 0 {
+				all[wire.ManifestName{Job: fromToken(job), Name: fromToken(name)}] = m.Manifest
+			}
+		}
+		return all
+	})
+}
+
+func fromToken(token string) string {
+	text, _ := base64.RawURLEncoding.DecodeString(token) // bus.Token wrote it.
+	return string(text)
+}
+
+// Left returns the time that a lease has left according to the mirror, and
+// whether the mirror has it at all.
+func (l Leases) Left(id string) (left time.Duration, known bool) {
+	le := view(l.mirror, func(x *index) *lease { return x.leases[leaseTable+id] })
+	if le == nil || le.Ended {
+		return 0, le != nil
+	}
+	return max(0, time.Duration(le.Expires-l.now())), true
+}
+
+// Revive makes a lease last ttl from now, even if it has ended. That is for a
+// restore alone, which brings back the holds and manifests that name it.
+func (l Leases) Revive(ctx context.Context, id string, ttl time.Duration) error {
+	return retry(ctx, func() error {
+		le, revision, err := read[lease](ctx, l.store, leaseTable+id)
+		if err != nil {
+			return err
+		}
+		if le != nil && le.Ended {
+			// Whoever ended it may still be dropping its holds, and would drop the
+			// restored ones too.
+			if err := l.reach(ctx, revision); err != nil {
+				return err
+			}
+			if len(View{l.mirror}.Leased(id)) > 0 {
+				return bus.Errorf(wire.ErrUnavailable, "lease %s is being ended: try again", id)
+			}
+		}
+		if le == nil || le.Ended {
+			le = &lease{}
+		}
+		le.Expires = l.now().Add(ttl)
+		_, err = l.write(ctx, leaseTable+id, le, revision)
+		return err
+	})
+}

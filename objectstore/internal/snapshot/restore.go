@@ -1,0 +1,179 @@
+package snapshot
+
+import (
+	"bytes"
+	"context"
+	"encoding/hex"
+	"errors"
+	"slices"
+
+	"github.com/blobbus/blobbus/bus"
+	"github.com/blobbus/blobbus/objectstore/internal/catalog"
+	"github.com/blobbus/blobbus/objectstore/internal/commit"
+	"github.com/blobbus/blobbus/objectstore/internal/jsapi"
+	"github.com/blobbus/blobbus/objectstore/internal/ledger"
+	"github.com/blobbus/blobbus/objectstore/internal/wire"
+	"github.com/blobbus/blobbus/objectstore/internal/work"
+)
+
+// A Restorer serves the calls of a restore. Each may be repeated.
+type Restorer struct {
+	Catalog   *catalog.Catalog
+	Committer *commit.Committer
+}
+
+// Commit records an upload as a saved blob.
+func (s Restorer) Commit(ctx context.Context, req wire.Commit) (wire.Placed, error) {
+	if req.Restore == nil {
+		return wire.Placed{}, wire.Invalid("the call names no saved blob")
+	}
+	blob, l := req.Restore.Blob, s.Catalog.Ledger
+	if blob.Key.Job() != req.Job || blob.Key.Kind() != req.Kind {
+		return wire.Placed{}, wire.Invalid("%s is no %s of job %q", blob.Key, req.Kind, req.Job)
+	}
+	if sum, named := blob.Key.Digest(); hex.EncodeToString(req.Digest) != blob.Digest || named && !bytes.Equal(sum[:], req.Digest) {
+		return wire.Placed{}, bus.Errorf(wire.ErrCorrupt, "the bytes of %s do not match their SHA-256", blob.Key)
+	}
+	saved, err := ledger.Unsave(*req.Restore, l.Now(), l.Revision())
+	if err != nil {
+		return wire.Placed{}, err
+	}
+	placed, err := s.Committer.Commit(ctx, req)
+	if err == nil && !placed.Pending && slices.ContainsFunc(placed.Info.Holds, func(h wire.Hold) bool { return h.Name == req.Hold.Name }) {
+		// The blob had a record already, which has got the commit's own hold.
+		_, err = s.Catalog.Update(ctx, blob.Key, ledger.MustLive(blob.Key, func(r *ledger.Record) (*ledger.Record, error) {
+			r, err := r.MergeHolds(saved.Holds)
+			if err != nil {
+				return nil, err
+			}
+			return r.Release(req.Hold.Name, l.Now()), nil
+		}))
+	}
+	return placed, err
+}
+
+// Merge restores leases, the holds of stored blobs, and manifests, in that order.
+func (s Restorer) Merge(ctx context.Context, req wire.Merge) (wire.Merged, error) {
+	merged := wire.Merged{Blobs: make([]wire.MergedBlob, len(req.Blobs)), Differs: make([]bool, len(req.Manifests))}
+	revision, err := s.Catalog.Ledger.Sync(ctx)
+	if err == nil {
+		err = work.InParallel(ctx, req.Leases, func(le wire.SavedLease) error {
+			if !wire.IsID(le.ID) {
+				return wire.Invalid("%.64q is not the id of a lease", le.ID)
+			}
+			return s.Catalog.Ledger.Leases.Revive(ctx, le.ID, min(max(le.Left, ledger.RestoreGrace), wire.MaxTTL))
+		})
+	}
+	if err == nil {
+		err = s.mergeBlobs(ctx, req, revision, merged.Blobs)
+	}
+	if err == nil {
+		err = work.InParallel(ctx, positions(req.Manifests), func(i int) (err error) {
+			merged.Differs[i], err = s.mergeManifest(ctx, req.Manifests[i], req.Overwrite)
+			return err
+		})
+	}
+	return merged, err
+}
+
+func positions[T any](items []T) []int {
+	all := make([]int, len(items))
+	for i := range all {
+		all[i] = i
+	}
+	return all
+}
+
+func (s Restorer) mergeBlobs(ctx context.Context, req wire.Merge, revision uint64, results []wire.MergedBlob) error {
+	holds, absent := make([][]ledger.Hold, len(req.Blobs)), map[string]bool{}
+	for i, blob := range req.Blobs {
+		saved, err := ledger.Unsave(wire.Restore{Blob: blob, Taken: req.Taken}, s.Catalog.Ledger.Now(), revision)
+		if err != nil {
+			return err
+		}
+		for _, h := range saved.Holds {
+			if _, asked := absent[h.Stream]; !asked && h.Bound() {
+				if absent[h.Stream], err = s.lacksStream(ctx, h.Stream); err != nil {
+					return err
+				}
+			}
+			if h.Bound() && absent[h.Stream] {
+				results[i].NoStream = h.Stream
+			} else {
+				holds[i] = append(holds[i], h)
+			}
+		}
+		results[i].Unwanted = results[i].NoStream != "" && len(holds[i]) == 0
+	}
+	return work.InParallel(ctx, positions(req.Blobs), func(i int) (err error) {
+		results[i].Stored, err = s.mergeHolds(ctx, req.Blobs[i].Key, holds[i])
+		return err
+	})
+}
+
+func (s Restorer) lacksStream(ctx context.Context, name string) (bool, error) {
+	err := wire.CheckToken("stream name", name)
+	if err == nil {
+		_, err = s.Catalog.API.Info(ctx, name)
+	}
+	if errors.Is(err, jsapi.ErrNoStream) {
+		return true, nil
+	}
+	return false, err
+}
+
+// mergeHolds adds holds to a blob if it is stored, durable and whole. For any other,
+// the commit of an upload does whatever is needed.
+func (s Restorer) mergeHolds(ctx context.Context, key wire.Key, holds []ledger.Hold) (stored bool, err error) {
+	sound := func(r *ledger.Record) bool {
+		return r.Live() && !r.Lost && r.Durable && !r.AwaitsCopy(s.Catalog.Ledger.Policy.HasHA)
+	}
+	seen := s.Catalog.Ledger.View.Peek(key).Record
+	if !sound(seen) {
+		return false, nil
+	}
+	if copies := seen.Copies(); s.Catalog.Buckets.RequireWhole(ctx, copies[len(copies)-1], seen.Size) != nil {
+		return false, nil //nolint:nilerr // The commit finds out what is wrong.
+	}
+	r, err := s.Catalog.Update(ctx, key, func(r *ledger.Record) (*ledger.Record, error) {
+		if !sound(r) {
+			return r, nil
+		}
+		return r.MergeHolds(holds)
+	})
+	return err == nil && sound(r), err
+}
+
+// mergeManifest writes a manifest that is absent, and reports one that differs.
+func (s Restorer) mergeManifest(ctx context.Context, m wire.SavedManifest, overwrite bool) (differs bool, err error) {
+	name, manifests := wire.ManifestName{Job: m.Job, Name: m.Name}, s.Catalog.Ledger.Manifests
+	if m.Job != "" {
+		err = name.Check()
+	}
+	if err == nil && (m.Name == "" || slices.ContainsFunc(m.Leases, func(id string) bool { return !wire.IsID(id) })) {
+		err = wire.Invalid("manifest %.64q has no name, or lists something that is not the id of a lease", m.Name)
+	}
+	if err != nil {
+		return false, err
+	}
+	stored, err := manifests.Get(ctx, name)
+	switch {
+	case err != nil || stored.Version != 0 && bytes.Equal(stored.Value, m.Value) && slices.Equal(stored.Leases, m.Leases):
+		return false, err
+	case stored.Version != 0 && !overwrite:
+		return true, nil
+	}
+	_, dropped, err := manifests.Swap(ctx, wire.Swap{
+		ManifestName: name, Manifest: wire.Manifest{Version: stored.Version, Value: m.Value, Leases: m.Leases}, Token: wire.NewID(),
+	})
+	if errors.Is(err, wire.ErrConflict) {
+		return false, bus.Errorf(wire.ErrUnavailable, "%w", err) // The caller's repeat compares again.
+	}
+	if err != nil {
+		return false, err
+	}
+	for _, id := range dropped {
+		_ = s.Catalog.EndLease(ctx, id, true) // One that this misses lapses, as nobody renews it.
+	}
+	return false, nil
+}
