@@ -94,11 +94,12 @@ func isText(s string) bool { return utf8.ValidString(s) && !strings.ContainsFunc
 
 // Cache is a folder of verified artifacts. It is safe for concurrent use.
 type Cache struct {
-	cfg    Config
-	id     string // of this run
-	blobs  *objectstore.Client
-	index  *index
-	loader *loader
+	cfg      Config
+	id       string // of this run
+	blobs    *objectstore.Client
+	index    *index
+	loader   *loader
+	pointers *pointers
 
 	ctx           context.Context // ends at Close
 	cancel        context.CancelFunc
@@ -121,12 +122,13 @@ func Open(blobs *objectstore.Client, cfg Config) (*Cache, error) {
 	if err != nil {
 		return nil, err
 	}
-	x := &index{cfg: cfg, disk: disk, entries: map[objectstore.Key]*entry{}, jobs: map[string]jobRefs{}}
+	x := &index{cfg: cfg, disk: disk, entries: map[objectstore.Key]*entry{}, jobs: map[string]jobRefs{}, shared: map[string]*sharedFile{}}
 	x.holds = startHolder(blobs, holdPrefix+cfg.Name+"-"+id, cfg, x.invalidate)
 	c := &Cache{cfg: cfg, id: id, blobs: blobs, index: x, stopSweeps: func() {}, missed: make(chan struct{}, 1)}
 	c.ctx, c.cancel = context.WithCancel(context.Background())
 	c.loader = &loader{ctx: c.ctx, cfg: cfg, blobs: blobs, disk: disk, index: x, transfers: semaphore.NewWeighted(maxTransfers)}
-	unfinished, err := c.index.restore()
+	c.pointers = &pointers{index: x, byName: map[objectstore.Name]*pointer{}}
+	unfinished, err := c.index.restore(c.pointers.restore)
 	if err == nil {
 		err = c.subscribe()
 	}
@@ -139,6 +141,7 @@ func Open(blobs *objectstore.Client, cfg Config) (*Cache, error) {
 		c.loader.resume(key)
 	}
 	c.stopSweeps = bus.Heartbeat(c.ctx, min(max(cfg.Retention/4, 10*time.Millisecond), 5*time.Second), func(context.Context) bool {
+		c.pointers.sweep(time.Now())
 		c.index.sweep(time.Now())
 		return true
 	})
@@ -155,6 +158,7 @@ func (c *Cache) Close() (err error) {
 		c.index.closed = true
 		c.index.mu.Unlock()
 		c.cancel()
+		c.pointers.close()
 		for _, s := range c.subscriptions {
 			err = errors.Join(err, s.Close())
 		}

@@ -26,15 +26,22 @@ import (
 //	.blobbus-cache/records/<id>.json    says that the copy is ours; its time is the last use
 //	.blobbus-cache/partial/<id>         a download
 //	.blobbus-cache/folders/<job>        says that the job's folder is ours
+//	.blobbus-cache/trees/<id>/root      the folder of a copy that is a tree
+//	.blobbus-cache/files/<digest>-…     a file to which such folders have hard links
+//	@names/<name>                       the stable path of a name: a symbolic link
 //
 // A record or a marker is written before the file or folder that it describes,
 // and deleted after it. So the cache recognizes whatever a crash leaves, and never
-// touches anything else. A job's folder cannot start with a dot.
+// touches anything else. A job's folder cannot start with a dot or an @.
 const (
 	ownFolder     = ".blobbus-cache"
 	recordsFolder = "records"
 	partialFolder = "partial"
 	markersFolder = "folders"
+	treesFolder   = "trees"
+	sharedFolder  = "files"
+	namesFolder   = "@names"
+	partialSuffix = ".partial" // of a download in sharedFolder
 	folderVersion = 1
 )
 
@@ -91,6 +98,12 @@ func (d *disk) recordPath(key objectstore.Key) string {
 	return d.own(recordsFolder, shortHash(key.String())+".json")
 }
 
+func (d *disk) treeDir(key objectstore.Key) string {
+	return d.own(treesFolder, shortHash(key.String()))
+}
+
+func (d *disk) folderPath(key objectstore.Key) string { return filepath.Join(d.treeDir(key), "root") }
+
 func shortHash(text string) string {
 	sum := sha256.Sum256([]byte(text))
 	return hex.EncodeToString(sum[:16])
@@ -133,8 +146,7 @@ func (d *disk) touch(key objectstore.Key, when time.Time) {
 	_ = os.Chtimes(d.recordPath(key), when, when)
 }
 
-func (d *disk) openPartial(key objectstore.Key) (f *os.File, err error) {
-	path := d.partial(key)
+func openPartial(path string) (f *os.File, err error) {
 	_ = os.Chmod(path, 0o644) // a crash in admit leaves it read-only
 	err = inFolder(path, func() error {
 		f, err = os.OpenFile(path, os.O_WRONLY|os.O_CREATE, 0o644)
@@ -144,22 +156,29 @@ func (d *disk) openPartial(key objectstore.Key) (f *os.File, err error) {
 }
 
 // downloaded returns the size of the key's partial file.
-func (d *disk) downloaded(key objectstore.Key) int64 {
-	s, _ := stampOf(d.partial(key))
+func (d *disk) downloaded(key objectstore.Key) int64 { return sizeOf(d.partial(key)) }
+
+func sizeOf(path string) int64 {
+	s, _ := stampOf(path)
 	return s.size
+}
+
+// seal makes a finished download read-only.
+func seal(path string, mode fs.FileMode) error {
+	_ = os.Chmod(path, mode) // a courtesy that some file systems lack
+	// File times are coarse. Dating the file back makes even a write in this same
+	// tick show in its stamp.
+	past := time.Now().Add(-2 * time.Second)
+	return os.Chtimes(path, past, past)
 }
 
 // admit renames a verified download into place. It is not synced: the next run
 // checks the digest before it trusts the file.
 func (d *disk) admit(key objectstore.Key) (stamp, error) {
 	partial, path := d.partial(key), d.path(key)
-	// File times are coarse. Dating the file back makes even a write in this same
-	// tick show in its stamp.
-	past := time.Now().Add(-2 * time.Second)
-	if err := os.Chtimes(partial, past, past); err != nil {
+	if err := seal(partial, 0o444); err != nil {
 		return stamp{}, err
 	}
-	_ = os.Chmod(partial, 0o444) // a courtesy that some file systems lack
 	if exists(path) {
 		return stamp{}, inTheWay(path)
 	}

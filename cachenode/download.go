@@ -67,16 +67,7 @@ func (l *loader) fetch(ctx context.Context, e *entry, rec record) error {
 	if err := l.disk.save(rec); err != nil {
 		return err
 	}
-	whole, err := l.transferWithRetries(ctx, rec)
-	if err == nil && !whole {
-		// The store checks the digest of a read from the first byte to the last only.
-		if _, err = matchFile(ctx, l.disk.partial(e.key), rec); errors.Is(err, errMismatch) {
-			l.index.countBadCopy(e.key, err)
-			if err = os.Remove(l.disk.partial(e.key)); err == nil {
-				return l.fetch(ctx, e, rec)
-			}
-		}
-	}
+	err := l.complete(ctx, rec, l.disk.partial(e.key))
 	// A deletion that races the download wins, whether or not its event arrives.
 	if ctx.Err() == nil {
 		if gone := l.checkNotGone(ctx, e); gone != nil {
@@ -96,15 +87,30 @@ func (l *loader) fetch(ctx context.Context, e *entry, rec record) error {
 	return nil
 }
 
+// complete downloads what a partial file lacks, and leaves it verified.
+func (l *loader) complete(ctx context.Context, rec record, partial string) error {
+	whole, err := l.transferWithRetries(ctx, rec, partial)
+	if err == nil && !whole {
+		// The store checks the digest of a read from the first byte to the last only.
+		if _, err = matchFile(ctx, partial, rec); errors.Is(err, errMismatch) {
+			l.index.countBadCopy(rec.Key, err)
+			if err = os.Remove(partial); err == nil {
+				return l.complete(ctx, rec, partial)
+			}
+		}
+	}
+	return err
+}
+
 // transferWithRetries repeats transfer after transient failures.
-func (l *loader) transferWithRetries(ctx context.Context, rec record) (whole bool, err error) {
+func (l *loader) transferWithRetries(ctx context.Context, rec record, partial string) (whole bool, err error) {
 	best, gained, pause := int64(0), time.Now(), newBackoff()
 	for {
-		whole, err = l.transfer(ctx, rec)
+		whole, err = l.transfer(ctx, rec, partial)
 		if err == nil || !isTransient(err) || l.blobs.Bus().Conn().IsClosed() {
 			return whole, err
 		}
-		if have := l.disk.downloaded(rec.Key); have > best {
+		if have := sizeOf(partial); have > best {
 			best, gained = have, time.Now()
 			pause.Reset()
 		}
@@ -119,8 +125,8 @@ func (l *loader) transferWithRetries(ctx context.Context, rec record) (whole boo
 
 // transfer appends what the partial file lacks. whole reports that it started
 // from nothing, so that the store has checked the SHA-256.
-func (l *loader) transfer(ctx context.Context, rec record) (whole bool, err error) {
-	f, err := l.disk.openPartial(rec.Key)
+func (l *loader) transfer(ctx context.Context, rec record, partial string) (whole bool, err error) {
+	f, err := openPartial(partial)
 	if err != nil {
 		return false, err
 	}
@@ -129,11 +135,11 @@ func (l *loader) transfer(ctx context.Context, rec record) (whole bool, err erro
 	if err != nil || (have > 0 && have >= rec.Size) {
 		return false, err
 	}
-	var opts []objectstore.ReadOption
+	opts := []objectstore.ReadOption{objectstore.AlreadyHeld()} // by the node, or by a tree that it holds
 	if have > 0 {
 		opts = append(opts, objectstore.WithRange(have, -1))
 	}
-	blob, err := l.blobs.Open(ctx, rec.Key, opts...)
+	blob, err := l.blobs.Open(ctx, objectstore.Ref{Key: rec.Key, Size: rec.Size}, opts...)
 	if err != nil {
 		return false, err
 	}

@@ -43,10 +43,16 @@ func (x *index) evictForDisk(bytes int64) bool {
 // if all together fall short. It needs x.mu.
 func (x *index) evict(bytes int64) (removing []*entry, ok bool) {
 	var victims []*entry
+	leaving := map[*sharedFile]int{} // how many of a file's users are among the victims
 	for place := x.byUse.Front(); place != nil && bytes > 0; place = place.Next() {
-		if e := place.Value.(*entry); e.idle() && e.reserved > 0 {
+		if e := place.Value.(*entry); (e.reserved > 0 || e.folder != nil) && x.removable(e) {
 			victims = append(victims, e)
 			bytes -= e.reserved
+			for f := range e.folder.sharedFiles() {
+				if leaving[f]++; leaving[f] == f.users {
+					bytes -= f.size
+				}
+			}
 		}
 	}
 	if bytes > 0 {
@@ -74,7 +80,9 @@ func (x *index) sweep(now time.Time) {
 		}
 		switch {
 		case e.removed != nil:
-		case now.Sub(lastNeeded) >= x.cfg.Retention:
+		case e.stale() && x.removable(e): // It was spared when it became stale.
+			removing = x.startRemoval(removing, e, &x.counters.Invalidations)
+		case now.Sub(lastNeeded) >= x.cfg.Retention && x.removable(e):
 			removing = x.startRemoval(removing, e, &x.counters.Evictions)
 		case e.lastUsed.After(e.savedUse) || lastNeeded.Sub(e.savedUse) > x.cfg.Retention/4:
 			used[e], e.savedUse = lastNeeded, lastNeeded

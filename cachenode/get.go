@@ -8,19 +8,23 @@ import (
 	"github.com/blobbus/blobbus/objectstore"
 )
 
-// File is a reference to a verified copy of an artifact. Until Close, the copy
+// File is a reference to a verified copy of an artifact or a folder. Until Close, the copy
 // is not evicted or invalidated, and the node holds the blob.
 type File struct {
 	cache  *Cache
 	entry  *entry
+	path   string
 	size   int64
 	closed atomic.Bool
 }
 
 // Path returns the absolute path of the copy, which is read-only and shared.
-func (f *File) Path() string { return f.entry.path }
+func (f *File) Path() string { return f.path }
 
-// Size returns the copy's size in bytes.
+// Key returns the key of the artifact, or of the folder's tree.
+func (f *File) Key() objectstore.Key { return f.entry.key }
+
+// Size returns the copy's size in bytes, which for a folder is that of all its files.
 func (f *File) Size() int64 { return f.size }
 
 // Close gives up the reference. Closing again does nothing.
@@ -35,6 +39,9 @@ func (f *File) Close() error {
 // none, or it has been damaged, Get downloads it, once for all concurrent
 // callers. ctx ends this caller's wait alone; when the last has left, the
 // download stops, and the next Get resumes it.
+//
+// The key of a folder gives the whole folder. Only the files that no other cached
+// folder has are downloaded.
 //
 // A hit needs neither NATS nor a BlobServer.
 func (c *Cache) Get(ctx context.Context, key objectstore.Key) (*File, error) {
@@ -53,7 +60,8 @@ func (c *Cache) Get(ctx context.Context, key objectstore.Key) (*File, error) {
 		c.index.release(e)
 		return nil, err
 	}
-	return &File{cache: c, entry: e, size: c.index.served(e, downloaded)}, nil
+	path, size := c.index.served(e, downloaded)
+	return &File{cache: c, entry: e, path: path, size: size}, nil
 }
 
 func checkKey(key objectstore.Key) error {
@@ -63,8 +71,8 @@ func checkKey(key objectstore.Key) error {
 	return nil
 }
 
-// served counts a hit or a miss and returns the file's size.
-func (x *index) served(e *entry, downloaded bool) int64 {
+// served counts a hit or a miss and returns the copy's path and size.
+func (x *index) served(e *entry, downloaded bool) (path string, size int64) {
 	x.mu.Lock()
 	defer x.mu.Unlock()
 	if downloaded {
@@ -72,18 +80,18 @@ func (x *index) served(e *entry, downloaded bool) int64 {
 	} else {
 		x.counters.Hits++
 	}
-	return e.record.Size
+	return x.describe(e)
 }
 
 // ready waits until the referenced entry has a good file. With detach, the work
 // goes on after ctx has ended.
 func (l *loader) ready(ctx context.Context, e *entry, detach bool) (downloaded bool, err error) {
 	l.index.mu.Lock()
-	verified := e.stamp
-	trusted := e.complete && verified != (stamp{}) && !e.stale() && !l.cfg.VerifyAlways
+	verified, folder := e.stamp, e.folder
+	trusted := e.ready && !e.stale() && !l.cfg.VerifyAlways
 	l.index.mu.Unlock()
 	if trusted {
-		if now, err := stampOf(e.path); err == nil && now == verified {
+		if now, err := stampOf(e.path); err == nil && now == verified && (folder == nil || folder.intact(l.disk.folderPath(e.key))) {
 			return false, nil
 		}
 	}

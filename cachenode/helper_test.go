@@ -127,8 +127,8 @@ func (s site) forceDelete(key objectstore.Key) {
 // contents lists a cache's folder, apart from what an empty cache has.
 func contents(t *testing.T, dir string) (names []string) {
 	t.Helper()
-	permanent := []string{".", ownFolder}
-	for _, name := range []string{"format.json", "lock", recordsFolder, partialFolder, markersFolder} {
+	permanent := []string{".", ownFolder, namesFolder}
+	for _, name := range []string{"format.json", "lock", recordsFolder, partialFolder, markersFolder, treesFolder, sharedFolder} {
 		permanent = append(permanent, ownFolder+"/"+name)
 	}
 	require.NoError(t, fs.WalkDir(os.DirFS(dir), ".", func(name string, _ fs.DirEntry, err error) error {

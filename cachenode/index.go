@@ -4,6 +4,8 @@ import (
 	"cmp"
 	"container/list"
 	"context"
+	"errors"
+	"os"
 	"sync"
 	"time"
 
@@ -21,6 +23,13 @@ type entry struct {
 	complete bool   // a file is at path, as far as the cache knows
 	stamp    stamp  // of that file when this run last verified it; zero if never
 
+	folder *layout // set if the file is a tree
+	ready  bool    // the last flight has succeeded, and no other has begun
+
+	named     bool          // a stable path has led to it, so it does not end with its job
+	keepUntil time.Time     // see handOver
+	unused    []*sharedFile // those that its deletion frees
+
 	refs     int // open Files, waiting callers and a flight
 	lastUsed time.Time
 	savedUse time.Time     // lastUsed as on disk
@@ -34,8 +43,22 @@ type entry struct {
 
 func (e *entry) stale() bool { return e.invalidations != e.confirmed }
 
-// idle reports whether the entry may be deleted now.
+// idle reports whether nobody in this process uses the entry.
 func (e *entry) idle() bool { return e.refs == 0 && e.removed == nil }
+
+// removable reports whether the entry may be deleted now. It needs x.mu.
+func (x *index) removable(e *entry) bool {
+	path, _ := x.describe(e)
+	return e.idle() && !time.Now().Before(e.keepUntil) && (!e.complete || !isLocked(path))
+}
+
+// describe returns the path and the size of the entry's file or folder. It needs x.mu.
+func (x *index) describe(e *entry) (path string, size int64) {
+	if e.folder != nil {
+		return x.disk.folderPath(e.key), e.folder.bytes
+	}
+	return e.path, e.record.Size
+}
 
 // jobRefs counts the references to a job.
 type jobRefs struct {
@@ -57,7 +80,8 @@ type index struct {
 	entries  map[objectstore.Key]*entry
 	byUse    list.List // of *entry, the least recently used first
 	jobs     map[string]jobRefs
-	bytes    int64 // reserved by the entries
+	shared   map[string]*sharedFile
+	bytes    int64 // reserved by the entries and the shared files
 	counters Stats
 }
 
@@ -123,7 +147,7 @@ func (x *index) release(e *entry) {
 	e.refs--
 	if e.refs == 0 {
 		x.holds.markIdle(e.key)
-		if e.stale() || (!e.complete && e.reserved == 0) {
+		if (e.stale() && x.removable(e)) || (!e.complete && e.reserved == 0) {
 			removing = x.startRemoval(removing, e, &x.counters.Invalidations)
 		}
 	}
@@ -142,6 +166,7 @@ func (x *index) startRemoval(removing []*entry, e *entry, counter *int64) []*ent
 	}
 	e.removed = make(chan struct{})
 	x.setReserved(e, 0)
+	e.unused = x.unshare(e.folder)
 	x.byUse.Remove(e.place)
 	x.work.Add(1)
 	return append(removing, e)
@@ -151,7 +176,9 @@ func (x *index) startRemoval(removing []*entry, e *entry, counter *int64) []*ent
 func (x *index) remove(removing []*entry) {
 	for _, e := range removing {
 		if !e.record.Key.IsZero() {
-			if err := x.disk.remove(e.record, e.complete); err != nil {
+			err := errors.Join(x.disk.withdraw(e.key), os.RemoveAll(x.disk.treeDir(e.key)))
+			x.removeUnused(e.unused)
+			if err := errors.Join(err, x.disk.remove(e.record, e.complete)); err != nil {
 				x.cfg.Logger.Warn("a cached file could not be deleted; the next start tries again", "key", e.key, "error", err)
 			}
 		}

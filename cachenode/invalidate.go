@@ -23,7 +23,7 @@ func (c *Cache) onEvent(event objectstore.Event) {
 		c.index.mu.Lock()
 		var removing []*entry
 		for key, e := range c.index.entries {
-			if key.Job() == event.Job {
+			if key.Job() == event.Job && !e.named {
 				removing = c.index.markStale(removing, e)
 			}
 		}
@@ -52,7 +52,7 @@ func (x *index) invalidate(key objectstore.Key) {
 // markStale needs x.mu.
 func (x *index) markStale(removing []*entry, e *entry) []*entry {
 	e.invalidations++
-	if !e.idle() {
+	if !x.removable(e) {
 		return removing
 	}
 	return x.startRemoval(removing, e, &x.counters.Invalidations)
@@ -108,7 +108,7 @@ func (c *Cache) Sync(ctx context.Context) error {
 		var removing []*entry
 		c.index.mu.Lock()
 		for e, rec := range copies {
-			if held, exists := jobHeld[e.key]; !exists || (rec.JobHeld && !held) {
+			if held, exists := jobHeld[e.key]; !exists || (rec.JobHeld && !held && !e.named) {
 				removing = c.index.markStale(removing, e)
 			} else if held && e.removed == nil {
 				e.record.JobHeld = true

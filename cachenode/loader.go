@@ -49,7 +49,7 @@ func (l *loader) join(e *entry, detach bool) (*flight, error) {
 	if f == nil {
 		ctx, cancel := context.WithCancel(l.ctx)
 		f = &flight{cancel: cancel, done: make(chan struct{})}
-		e.flight = f
+		e.flight, e.ready = f, false
 		l.index.reference(e)
 		l.index.work.Go(func() { l.runFlight(ctx, e, f) })
 	}
@@ -74,7 +74,13 @@ func (l *loader) leave(f *flight) {
 func (l *loader) runFlight(ctx context.Context, e *entry, f *flight) {
 	defer f.cancel()
 	downloaded, err := l.fill(ctx, e)
+	if err == nil {
+		var fetchedFiles bool
+		fetchedFiles, err = l.expand(ctx, e)
+		downloaded = downloaded || fetchedFiles
+	}
 	l.index.mu.Lock()
+	e.ready = err == nil
 	switch {
 	case err != nil && l.index.closed:
 		err = ErrClosed

@@ -11,12 +11,19 @@ import (
 	"github.com/blobbus/blobbus/objectstore"
 )
 
-// Option says which nodes [Nodes] and [Warm] look for, and for how long.
+// Option says which nodes [Nodes], [Warm] and [WatchRollout] look for, and for how long.
 type Option func(*options)
 
 type options struct {
 	wait  time.Duration
 	names []string
+}
+
+func optionsOf(opts []Option) (o options) {
+	for _, opt := range opts {
+		opt(&o)
+	}
+	return o
 }
 
 // WithWait sets how long to listen for nodes. The default is half a second, or
@@ -40,10 +47,7 @@ func Nodes(ctx context.Context, blobs *objectstore.Client, opts ...Option) ([]St
 
 // discover also returns the wanted names that did not answer.
 func discover(ctx context.Context, b *bus.Bus, opts []Option) (nodes []Stats, absent []string, err error) {
-	var o options
-	for _, opt := range opts {
-		opt(&o)
-	}
+	o := optionsOf(opts)
 	wait := 500 * time.Millisecond
 	if len(o.names) > 0 {
 		wait = 5 * time.Second

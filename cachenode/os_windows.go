@@ -29,3 +29,6 @@ func isDiskFull(err error) bool {
 	return errors.Is(err, windows.ERROR_DISK_FULL) || errors.Is(err, windows.ERROR_HANDLE_DISK_FULL) ||
 		errors.Is(err, syscall.ENOSPC)
 }
+
+// isLocked is false, because Windows itself refuses to delete what is open.
+func isLocked(string) bool { return false }

@@ -35,13 +35,18 @@ type Stats struct {
 	Invalidations int64 `json:"invalidations" msgpack:"invalidations"`
 	// ChecksumFailures counts files and downloads that did not match their key.
 	ChecksumFailures int64 `json:"checksum_failures" msgpack:"checksum_failures"`
+
+	// Following lists the names that the node follows.
+	Following []Following `json:"following,omitempty" msgpack:"following,omitempty"`
 }
 
 // Stats returns the node's usage and counters.
 func (c *Cache) Stats() Stats {
+	following := c.pointers.list()
 	c.index.mu.Lock()
 	defer c.index.mu.Unlock()
 	s := c.index.counters
+	s.Following = following
 	s.Name, s.ID, s.Dir, s.Bytes, s.MaxBytes = c.cfg.Name, c.id, c.index.disk.dir, c.index.bytes, c.cfg.MaxBytes
 	for _, e := range c.index.entries {
 		if e.complete && e.removed == nil {
@@ -73,8 +78,9 @@ func (c *Cache) Entries() []Entry {
 	for key, e := range c.index.entries {
 		if !e.record.Key.IsZero() {
 			job := c.index.jobs[key.Job()]
+			path, size := c.index.describe(e)
 			entries = append(entries, Entry{
-				Key: key, Path: e.path, Size: e.record.Size, Complete: e.complete, LastUsed: e.lastUsed,
+				Key: key, Path: path, Size: size, Complete: e.complete && (e.folder == nil || exists(path)), LastUsed: e.lastUsed,
 				Refs: e.refs, JobRefs: job.files + job.retained,
 			})
 		}
@@ -103,7 +109,12 @@ func ReadDir(dir string) ([]Entry, error) {
 	entries := make([]Entry, 0, len(found))
 	for _, s := range found {
 		if s.complete || exists(d.partial(s.Key)) {
-			entries = append(entries, Entry{Key: s.Key, Path: d.path(s.Key), Size: s.Size, Complete: s.complete, LastUsed: s.lastUsed})
+			e := Entry{Key: s.Key, Path: d.path(s.Key), Size: s.Size, Complete: s.complete, LastUsed: s.lastUsed}
+			if exists(d.treeDir(s.Key)) {
+				tree, _ := readTree(e.Path) // A damaged tree shows as an empty folder.
+				e.Path, e.Size, e.Complete = d.folderPath(s.Key), tree.Info().Bytes, exists(d.folderPath(s.Key))
+			}
+			entries = append(entries, e)
 		}
 	}
 	return sortEntries(entries), nil

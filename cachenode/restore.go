@@ -79,8 +79,8 @@ func (d *disk) removeStrays(kept []saved) error {
 }
 
 // restore takes over what earlier runs left, and returns the unfinished downloads.
-// No file is trusted until its first use has hashed it.
-func (x *index) restore() (unfinished []objectstore.Key, err error) {
+// No file is trusted until its first use has hashed it. It calls pin before it evicts.
+func (x *index) restore(pin func() error) (unfinished []objectstore.Key, err error) {
 	found, err := x.disk.records()
 	if err != nil {
 		return nil, err
@@ -100,6 +100,12 @@ func (x *index) restore() (unfinished []objectstore.Key, err error) {
 			x.setReserved(e, s.Size)
 		}
 	}
+	err = x.restoreFolders()
+	x.mu.Unlock()
+	if err = errors.Join(err, pin()); err != nil {
+		return nil, err
+	}
+	x.mu.Lock()
 	removing, _ := x.evict(x.bytes - x.cfg.MaxBytes)
 	for key, e := range x.entries {
 		if !e.complete && e.idle() && time.Since(e.lastUsed) < x.cfg.Retention {

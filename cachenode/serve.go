@@ -78,7 +78,7 @@ func (c *Cache) answerFetch(ctx context.Context, req fetchRequest) (fetchReply, 
 		c.index.mu.Lock()
 		defer c.index.mu.Unlock()
 		e := c.index.entries[key]
-		return fetchReply{Ready: e != nil && e.complete && !e.stale() && e.removed == nil}, nil
+		return fetchReply{Ready: e != nil && e.ready && !e.stale() && e.removed == nil}, nil
 	}
 	e, err := c.index.acquire(ctx, key)
 	if err != nil {

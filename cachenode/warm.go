@@ -36,11 +36,17 @@ type Readiness struct {
 func Warm(ctx context.Context, blobs *objectstore.Client, job string, opts ...Option) ([]Readiness, error) {
 	job = cmp.Or(job, objectstore.DefaultJob)
 	sizes := map[objectstore.Key]int64{}
+	var folders int64
 	for info, err := range blobs.List(ctx, objectstore.InJob(job), objectstore.OfKind(objectstore.Artifact)) {
 		if err != nil {
 			return nil, err
 		}
-		if info.DeleteAt.IsZero() {
+		switch {
+		case !info.DeleteAt.IsZero(), info.InFolder() && !jobHolds(info): // A folder brings its own files.
+		case info.Folder != nil:
+			sizes[info.Key] = info.Folder.Bytes
+			folders += info.Folder.Bytes
+		default:
 			sizes[info.Key] = info.Size
 		}
 	}
@@ -59,7 +65,7 @@ func Warm(ctx context.Context, blobs *objectstore.Client, job string, opts ...Op
 	warming.SetLimit(warmNodes)
 	for i, node := range nodes {
 		warming.Go(func() error {
-			report[i] = warmNode(ctx, blobs.Bus(), node, sizes)
+			report[i] = warmNode(ctx, blobs.Bus(), node, sizes, folders)
 			return nil
 		})
 	}
@@ -71,8 +77,9 @@ func Warm(ctx context.Context, blobs *objectstore.Client, job string, opts ...Op
 	return report, nil
 }
 
-func warmNode(ctx context.Context, b *bus.Bus, node Stats, sizes map[objectstore.Key]int64) Readiness {
-	var total int64
+// warmNode leaves the bytes of folders out of its first check, as they may share files.
+func warmNode(ctx context.Context, b *bus.Bus, node Stats, sizes map[objectstore.Key]int64, folders int64) Readiness {
+	total := -folders
 	for _, size := range sizes {
 		total += size
 	}

@@ -1,0 +1,126 @@
+//go:build unix
+
+package cachenode
+
+import (
+	"context"
+	"os"
+	"path/filepath"
+	"sync"
+	"testing"
+	"time"
+
+	"github.com/nats-io/nats.go"
+	"github.com/stretchr/testify/require"
+	"golang.org/x/sys/unix"
+
+	"github.com/blobbus/blobbus/bus"
+	"github.com/blobbus/blobbus/objectstore"
+)
+
+const latest objectstore.Name = "team/model:latest"
+
+// follow follows latest until the cache closes, and returns the stable path.
+func (s site) follow(c *Cache) string {
+	var following sync.WaitGroup
+	following.Go(func() {
+		for range c.Follow(s.t.Context(), latest) {
+			continue
+		}
+	})
+	s.t.Cleanup(following.Wait)
+	s.await("the node follows", func() bool { return len(c.Stats().Following) == 1 })
+	return filepath.Join(c.cfg.Dir, "@names", "team+model@latest")
+}
+
+func (s site) awaitVersion(c *Cache, version int) {
+	s.t.Helper()
+	s.await("the version is in place", func() bool { return c.Stats().Following[0].Version == version })
+}
+
+func TestFollowerSwapsItsPathAndATaskKeepsTheOldVersion(t *testing.T) {
+	s := newSite(t)
+	c := s.open(Config{Retention: 20 * time.Millisecond})
+	path, common := s.follow(c), randomFile(big)
+	v1 := s.putFolder(version(common), objectstore.WithName(latest))
+	s.awaitVersion(c, 1)
+	task, err := c.GetNamed(t.Context(), latest)
+	require.NoError(t, err)
+
+	v2 := s.putFolder(version(common), objectstore.WithName(latest))
+	s.awaitVersion(c, 2)
+	s.requireFolder(path, v2)
+	second, err := filepath.EvalSymlinks(path)
+	require.NoError(t, err)
+	otherProcess, err := os.Open(path)
+	require.NoError(t, err)
+	require.NoError(t, unix.Flock(int(otherProcess.Fd()), unix.LOCK_SH))
+
+	file := s.put("job", 10, objectstore.WithName(latest))
+	s.awaitVersion(c, 3)
+	s.requireFile(path, file.data)
+	require.NoError(t, s.Blobs.Names().Remove(t.Context(), latest))
+	s.await("the last version has gone", func() bool { return len(c.Entries()) == 2 })
+	s.requireFolder(task.Path(), v1)
+	s.requireFolder(second, v2)
+
+	require.NoError(t, task.Close())
+	require.NoError(t, otherProcess.Close())
+	s.awaitEmpty(c)
+}
+
+func TestFollowerCatchesUpAfterAnOutageAndARestart(t *testing.T) {
+	s := newSite(t)
+	wire, dir := &cable{}, t.TempDir()
+	c := s.open(Config{Dir: dir}, nats.SetCustomDialer(wire))
+	path := s.follow(c)
+	s.put("job", 10, objectstore.WithName(latest))
+	s.awaitVersion(c, 1)
+
+	s.unplug(c, wire)
+	second := s.put("job", big, objectstore.WithName(latest))
+	f, err := c.GetNamed(t.Context(), latest)
+	require.NoError(t, err, "a followed name needs no NATS")
+	require.NoError(t, f.Close())
+	wire.cut.Store(false)
+	s.awaitVersion(c, 2)
+	require.NoError(t, c.Close())
+
+	third := s.put("job", 10, objectstore.WithName(latest))
+	require.NoError(t, s.open(Config{Dir: dir, MaxBytes: 1}).Close())
+	s.requireFile(path, second.data)
+	c = s.open(Config{Dir: dir})
+	s.follow(c)
+	s.awaitVersion(c, 3)
+	s.requireFile(path, third.data)
+}
+
+func TestRolloutNamesTheNodeThatCannotFetchUntilTheNameMovesOn(t *testing.T) {
+	s := newSite(t)
+	first := s.put("job", 10, objectstore.WithName(latest))
+	for _, err := range WatchRollout(t.Context(), s.Blobs, latest) {
+		require.ErrorIs(t, err, bus.ErrNoResponders)
+	}
+	small := s.open(Config{Name: "small", MaxBytes: kib})
+	path := s.follow(small)
+	s.follow(s.open(Config{Name: "large"}))
+	s.awaitVersion(small, 1)
+	for _, err := range small.Follow(t.Context(), latest) {
+		require.ErrorIs(t, err, bus.ErrInvalid)
+	}
+
+	s.put("job", big, objectstore.WithName(latest))
+	ctx, cancel := context.WithTimeout(t.Context(), time.Minute)
+	defer cancel()
+	var last Rollout
+	for r, err := range WatchRollout(ctx, s.Blobs, latest, WithNodes("large", "small")) {
+		require.NoError(t, err)
+		if last = r; r.Version == 2 && r.Followers[0].Ready && r.Followers[1].Error != "" {
+			require.Contains(t, r.Followers[1].Error, "raise the limit")
+			s.requireFile(path, first.data)
+			s.put("job", 20, objectstore.WithName(latest))
+		}
+	}
+	require.Equal(t, 3, last.Version)
+	require.Zero(t, last.Pending())
+}

@@ -1,0 +1,213 @@
+package cachenode
+
+import (
+	"errors"
+	"io/fs"
+	"os"
+	"path/filepath"
+	"slices"
+	"strings"
+	"sync"
+	"time"
+
+	"github.com/blobbus/blobbus/bus"
+	"github.com/blobbus/blobbus/objectstore"
+)
+
+// handOver is how long the version that a stable path has left is safe from
+// eviction and invalidation, for the tasks that have just resolved the path.
+const handOver = 30 * time.Second
+
+// A pointer is the stable path of one name: a symbolic link, and a reference to
+// the entry that it leads to.
+type pointer struct {
+	state    Following
+	entry    *entry // nil while there is no link
+	followed bool
+	// unwanted is when the name was removed or its follower stopped. The link stays
+	// for the retention, so that neither a restart nor a mistake empties every worker.
+	unwanted time.Time
+}
+
+// pointers are a cache's stable paths.
+type pointers struct {
+	index *index
+
+	mu     sync.Mutex // is taken before index.mu
+	closed bool
+	byName map[objectstore.Name]*pointer
+}
+
+// A link's file name has no colon, which separates the paths in PATH, a class path
+// or a container's volume. No name contains the signs that take its place.
+var (
+	nameToLink = strings.NewReplacer(":", "@", "/", "+")
+	linkToName = strings.NewReplacer("@", ":", "+", "/")
+)
+
+func (d *disk) linkPath(name objectstore.Name) string {
+	return filepath.Join(d.dir, namesFolder, nameToLink.Replace(string(name)))
+}
+
+// linkTarget is relative, so that the cache's folder can be mounted elsewhere.
+func (d *disk) linkTarget(path string) string {
+	return filepath.Join("..", strings.TrimPrefix(path, d.dir))
+}
+
+func (d *disk) link(name objectstore.Name, path string) error {
+	link, next := d.linkPath(name), filepath.Join(d.dir, namesFolder, ".next")
+	if info, err := os.Lstat(link); err == nil && info.Mode().Type() != fs.ModeSymlink {
+		return inTheWay(link)
+	}
+	_ = os.Remove(next) // A crash may have left it.
+	if err := inFolder(next, func() error { return os.Symlink(d.linkTarget(path), next) }); err != nil {
+		return err
+	}
+	return os.Rename(next, link)
+}
+
+// restore takes over the links of earlier runs, before anything can be evicted.
+func (ps *pointers) restore() error {
+	x := ps.index
+	links, err := os.ReadDir(filepath.Join(x.disk.dir, namesFolder))
+	if errors.Is(err, fs.ErrNotExist) {
+		return nil
+	}
+	x.mu.Lock()
+	defer x.mu.Unlock()
+	targets := map[string]*entry{}
+	for key, e := range x.entries {
+		targets[x.disk.linkTarget(e.path)], targets[x.disk.linkTarget(x.disk.folderPath(key))] = e, e
+	}
+	for _, link := range links {
+		name := objectstore.Name(linkToName.Replace(link.Name()))
+		path := x.disk.linkPath(name)
+		target, _ := os.Readlink(path)
+		if e := targets[target]; e != nil {
+			x.reference(e)
+			e.named = true
+			ps.byName[name] = &pointer{state: Following{Name: name, Key: e.key, Path: path}, entry: e, unwanted: time.Now()}
+		}
+	}
+	return err
+}
+
+// claim makes the caller the one follower of a name, and returns the key that
+// an earlier follower left at its path, if any.
+func (ps *pointers) claim(name objectstore.Name) (objectstore.Key, error) {
+	ps.mu.Lock()
+	defer ps.mu.Unlock()
+	for other, p := range ps.byName {
+		if strings.EqualFold(string(other), string(name)) && (p.followed || other != name) {
+			return objectstore.Key{}, bus.Errorf(bus.ErrInvalid, "the cache has a stable path for %q already: follow a name once, and no two that differ only in case", other)
+		}
+	}
+	p := ps.byName[name]
+	if p == nil {
+		p = &pointer{state: Following{Name: name, Path: ps.index.disk.linkPath(name)}}
+		ps.byName[name] = p
+	}
+	p.followed, p.unwanted = true, time.Time{}
+	return p.state.Key, nil
+}
+
+// unclaim ends a claim. The link stays for the retention.
+func (ps *pointers) unclaim(name objectstore.Name) {
+	ps.mu.Lock()
+	defer ps.mu.Unlock()
+	p := ps.byName[name]
+	p.followed, p.unwanted = false, time.Now()
+}
+
+// swap points a claimed name's link to an open file, whose reference it takes over.
+func (ps *pointers) swap(name objectstore.Name, version int, f *File) error {
+	ps.mu.Lock()
+	defer ps.mu.Unlock()
+	x, p := ps.index, ps.byName[name]
+	var err error = errClosed // The folder may have its next owner by now.
+	if !ps.closed {
+		err = x.disk.link(name, f.Path())
+	}
+	if err != nil {
+		return errors.Join(err, f.Close())
+	}
+	x.mu.Lock()
+	f.entry.named = true
+	x.mu.Unlock()
+	ps.letGo(p)
+	p.entry, p.unwanted, p.state.Version, p.state.Key = f.entry, time.Time{}, version, f.Key()
+	return nil
+}
+
+// letGo drops a pointer's reference. It needs ps.mu.
+func (ps *pointers) letGo(p *pointer) {
+	if x := ps.index; p.entry != nil {
+		x.mu.Lock()
+		p.entry.keepUntil = time.Now().Add(min(handOver, x.cfg.Retention))
+		x.mu.Unlock()
+		x.release(p.entry)
+		p.entry, p.state.Version, p.state.Key = nil, 0, objectstore.Key{}
+	}
+}
+
+// report notes how a claimed name's latest update went, and returns its state.
+func (ps *pointers) report(name objectstore.Name, removed bool, err error) Following {
+	ps.mu.Lock()
+	defer ps.mu.Unlock()
+	p := ps.byName[name]
+	if p.state.Error = ""; err != nil {
+		p.state.Error = err.Error()
+	}
+	if removed && p.unwanted.IsZero() {
+		p.state.Version, p.unwanted = 0, time.Now()
+	}
+	return p.state
+}
+
+// sweep removes the links that have been unwanted for the retention, or whose
+// artifact has been deleted since they became so.
+func (ps *pointers) sweep(now time.Time) {
+	ps.mu.Lock()
+	defer ps.mu.Unlock()
+	for name, p := range ps.byName {
+		if p.entry != nil && !p.unwanted.IsZero() {
+			ps.index.mu.Lock()
+			due := now.Sub(p.unwanted) >= ps.index.cfg.Retention || p.followed && p.entry.stale()
+			ps.index.mu.Unlock()
+			if due && removeFile(p.state.Path) == nil {
+				ps.letGo(p)
+			}
+		}
+		if p.entry == nil && !p.followed {
+			delete(ps.byName, name)
+		}
+	}
+}
+
+// current returns the key at a followed name's stable path, if the name exists.
+func (ps *pointers) current(name objectstore.Name) (objectstore.Key, bool) {
+	ps.mu.Lock()
+	defer ps.mu.Unlock()
+	if p := ps.byName[name]; p != nil && p.entry != nil && p.unwanted.IsZero() {
+		return p.entry.key, true
+	}
+	return objectstore.Key{}, false
+}
+
+func (ps *pointers) list() (states []Following) {
+	ps.mu.Lock()
+	defer ps.mu.Unlock()
+	for _, p := range ps.byName {
+		if p.followed {
+			states = append(states, p.state)
+		}
+	}
+	slices.SortFunc(states, func(a, b Following) int { return strings.Compare(string(a.Name), string(b.Name)) })
+	return states
+}
+
+func (ps *pointers) close() {
+	ps.mu.Lock()
+	defer ps.mu.Unlock()
+	ps.closed = true
+}
