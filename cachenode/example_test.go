@@ -39,6 +39,31 @@ func Example() {
 	// Output: a large model <nil>
 }
 
+func ExampleCache_Follow() {
+	ctx := context.Background()
+	blobs, home, stop := install()
+	defer stop()
+	dir := filepath.Join(home, "model")
+	check(os.MkdirAll(filepath.Join(dir, "weights"), 0o755))
+	cache, err := cachenode.Open(blobs, cachenode.Config{Dir: home})
+	check(err)
+	defer cache.Close()
+
+	const latest objectstore.Name = "model:latest"
+	if _, err := blobs.Folders().Put(ctx, "models", os.DirFS(dir), objectstore.WithName(latest)); err != nil {
+		log.Fatal(err)
+	}
+	for now, err := range cache.Follow(ctx, latest) {
+		if err != nil {
+			log.Print(err) // The path stays as it was, and Follow tries again.
+			continue
+		}
+		fmt.Println("version", now.Version, "is at", filepath.Base(now.Path))
+		break // A service would load the model here, and go on.
+	}
+	// Output: version 1 is at model@latest
+}
+
 func ExampleWarm() {
 	ctx := context.Background()
 	blobs, dir, stop := install()

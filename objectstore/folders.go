@@ -324,24 +324,32 @@ func (f *Folder) Close() error {
 	return nil
 }
 
-// Open begins to read one file of the folder, as [Client.Open] does. It does not
-// follow links.
-func (f *Folder) Open(ctx context.Context, path string, opts ...ReadOption) (*Reader, error) {
+// File returns a reference to one file of the folder. It does not follow links.
+func (f *Folder) File(path string) (Ref, error) {
 	switch e, ok := f.Tree.Find(path); {
 	case !ok:
-		return nil, bus.Errorf(wire.ErrNotFound, "folder %s has no file %q", f.Key, path)
+		return Ref{}, bus.Errorf(wire.ErrNotFound, "folder %s has no file %q", f.Key, path)
 	case e.Type == TreeLink:
-		return nil, wire.Invalid("%q is a link to %q: ask for that file", path, e.Target)
+		return Ref{}, wire.Invalid("%q is a link to %q: ask for that file", path, e.Target)
 	case e.Type == TreeDir:
-		return nil, wire.Invalid("%q is a folder: ask for a file in it", path)
+		return Ref{}, wire.Invalid("%q is a folder: ask for a file in it", path)
 	default:
 		// A Ref makes the reader check the size that the tree claims.
-		r, err := f.c.Open(ctx, Ref{Key: e.Key(f.Key.Job()), Size: e.Size}, opts...)
-		if err != nil {
-			return nil, fmt.Errorf("%s: %w", path, err)
-		}
-		return r, nil
+		return Ref{Key: e.Key(f.Key.Job()), Size: e.Size}, nil
 	}
+}
+
+// Open begins to read one [Folder.File], as [Client.Open] does.
+func (f *Folder) Open(ctx context.Context, path string, opts ...ReadOption) (*Reader, error) {
+	file, err := f.File(path)
+	if err != nil {
+		return nil, err
+	}
+	r, err := f.c.Open(ctx, file, opts...)
+	if err != nil {
+		return nil, fmt.Errorf("%s: %w", path, err)
+	}
+	return r, nil
 }
 
 // A meter adds up the progress of a folder's files, and reports it one call at a time.

@@ -1,7 +1,9 @@
 package blobcmd
 
 import (
+	"bufio"
 	"context"
+	"errors"
 	"io"
 
 	"github.com/spf13/cobra"
@@ -18,23 +20,39 @@ func getCommand(a *cli.App) *cobra.Command {
 		Use:   "get KEY",
 		Short: "Write a blob to stdout or a file",
 		Long: `Write a blob to stdout or a file. Every byte is checked before it is written,
-and a file appears only when it is whole.`,
+and a file appears only when it is whole. KEY may be a name.
+
+A folder is written to the folder that -o names, whole or not at all, or else to
+stdout as a tar archive.`,
 		Example: `  blobbus get "$key" -o app.jar
   blobbus get "$key" | tar x
-  blobbus get "$key" --range 0-1023`,
+  blobbus get "$key" --range 0-1023
+  blobbus get model:latest -o model --replace`,
 		Args:              usage.Positional,
 		ValidArgsFunction: a.CompleteKey,
 	}
 	var part settings.Range
-	output := cmd.Flags().StringP("output", "o", "", "write to this `file`; - is stdout, even if that is a terminal")
+	output := cmd.Flags().StringP("output", "o", "", "write to this `file` or folder; - is stdout, even if that is a terminal")
 	cmd.Flags().Var(&part, "range", "only bytes `A-B`, both included; A- runs to the end and -N is the last N")
+	path := cmd.Flags().String("path", "", "only this `file` of a folder")
+	replace := cmd.Flags().Bool("replace", false, "let a folder take the place of one that is not empty, deleting what is there")
 
-	cmd.RunE = a.WithKey(func(ctx context.Context, blobs *objectstore.Client, key objectstore.Key, _ []string) error {
+	cmd.RunE = a.WithKey(func(ctx context.Context, blobs *objectstore.Client, key objectstore.Key, _ []string) (err error) {
+		if *path != "" {
+			if key, err = fileOfFolder(ctx, blobs, key, *path); err != nil {
+				return err
+			}
+		}
 		update, finish := a.Progress(key.Job())
 		defer finish()
 		var options []objectstore.ReadOption
+		var folderOptions []objectstore.SaveOption
 		if toTerminal := (*output == "" || *output == "-") && terminal.IsTerminal(a.Stdout); !toTerminal {
 			options = append(options, objectstore.WithProgress(update))
+			folderOptions = append(folderOptions, objectstore.SaveProgress(update))
+		}
+		if *replace {
+			folderOptions = append(folderOptions, objectstore.Replace())
 		}
 		if cmd.Flags().Changed("range") {
 			info, err := blobs.Stat(ctx, key)
@@ -52,8 +70,16 @@ and a file appears only when it is whole.`,
 			return err
 		}
 		defer r.Close()
+		buffered := bufio.NewReader(r)
+		if key.Kind() == objectstore.Artifact && *path == "" && !cmd.Flags().Changed("range") {
+			if _, err := objectstore.ReadTree(buffered); err == nil {
+				return getFolder(ctx, a, blobs, key, *output, folderOptions)
+			} else if !errors.Is(err, objectstore.ErrNotFolder) {
+				return err
+			}
+		}
 		return a.WriteOutput(*output, func(w io.Writer) error {
-			_, err := r.WriteTo(w)
+			_, err := buffered.WriteTo(w)
 			return err
 		})
 	})

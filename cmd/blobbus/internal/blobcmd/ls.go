@@ -20,13 +20,17 @@ func lsCommand(a *cli.App) *cobra.Command {
 		Use:   "ls",
 		Short: "List blobs",
 		Example: `  blobbus ls
-  blobbus ls --job build-7 --json`,
+  blobbus ls --job build-7 --json
+  blobbus ls --label '*.jar'`,
 		Args:              usage.Positional,
 		ValidArgsFunction: cobra.NoFileCompletions,
 	}
 	var kind string
 	job := cmd.Flags().String("job", "", "only the blobs of this `job`")
 	settings.ChoiceVar(cmd.Flags(), &kind, "kind", []string{"all", "artifact", "message", "log"}, "only blobs of this kind")
+	label := cmd.Flags().String("label", "", "only blobs whose label has this `text`, or matches it with * and ?")
+	name := cmd.Flags().String("name", "", "only artifacts that are held by a name with this `text`, or one that matches it")
+	settings.Confine(cmd, "label", "name")
 	asJSON := terminal.JSONFlag(cmd)
 	_ = cmd.RegisterFlagCompletionFunc("job", a.CompleteJob)
 
@@ -35,7 +39,7 @@ func lsCommand(a *cli.App) *cobra.Command {
 		if err != nil {
 			return err
 		}
-		var options []objectstore.ListOption
+		options := []objectstore.ListOption{objectstore.LabelLike(*label), objectstore.NameLike(*name)}
 		if *job != "" {
 			options = append(options, objectstore.InJob(*job))
 		}
@@ -51,7 +55,7 @@ func lsCommand(a *cli.App) *cobra.Command {
 			if err != nil {
 				return usage.BlameArguments(err)
 			}
-			t.Row(info.Key, terminal.FormatSize(info.Size), info.RefCount, blobState(info), terminal.FormatTime(info.Created), info.Label)
+			t.Row(info.Key, describeSize(info.Size, info.Folder), info.RefCount, blobState(info), terminal.FormatTime(info.Created), info.Label)
 		}
 		return t.Flush()
 	}

@@ -3,6 +3,8 @@ package blobcmd
 
 import (
 	"fmt"
+	"io"
+	"os"
 	"path/filepath"
 	"strings"
 	"time"
@@ -18,7 +20,7 @@ import (
 
 // Commands returns the commands of this group.
 func Commands(a *cli.App) []*cobra.Command {
-	return []*cobra.Command{putCommand(a), getCommand(a), lsCommand(a), statCommand(a), rmCommand(a), holdCommand(a), releaseCommand(a), jobCommand(a)}
+	return []*cobra.Command{putCommand(a), getCommand(a), lsCommand(a), statCommand(a), rmCommand(a), holdCommand(a), releaseCommand(a), nameCommand(a), jobCommand(a)}
 }
 
 // maxLabel is the store's limit on a label, in bytes.
@@ -27,12 +29,15 @@ const maxLabel = 256
 func putCommand(a *cli.App) *cobra.Command {
 	cmd := &cobra.Command{
 		Use:   "put FILE",
-		Short: "Store a file as an artifact and print its key",
-		Long: `Store a file as an artifact and print its key. FILE may be - for stdin.
+		Short: "Store a file or a folder as an artifact and print its key",
+		Long: `Store a file or a folder as an artifact and print its key. FILE may be - for stdin.
 
 The job holds the artifact until "blobbus job finish". Equal bytes in one job
-are stored once, and a known file is not sent again.`,
+are stored once, and a known file is not sent again.
+
+With --name, that name moves to the artifact and holds it instead of the job.`,
 		Example: `  blobbus put --job build-7 app.jar
+  blobbus put --name model:latest model/
   tar c model/ | blobbus put --label model.tar --ttl '2 days' -`,
 		Args: usage.Positional,
 	}
@@ -44,15 +49,23 @@ are stored once, and a known file is not sent again.`,
 	hold := flags.String("hold", "", "hold it under this `name` instead of the job's")
 	compress := flags.Bool("compress", false, "compress the chunks, which only Blobbus can then read")
 	settings.DurationVar(flags, &ttl, "ttl", 0, "let the hold expire after this long")
+	name := flags.String("name", "", "move this `name`, such as model:latest, to the artifact")
+	settings.Confine(cmd, "name")
+	nameOptions := nameFlags(cmd, true)
 	asJSON := flags.Bool("json", false, "print all that stat would, as JSON")
 	_ = cmd.RegisterFlagCompletionFunc("job", a.CompleteJob)
 
 	cmd.RunE = func(cmd *cobra.Command, args []string) error {
-		source, err := a.OpenInput(cmd.Context(), args[0])
-		if err != nil {
-			return err
+		if len(nameOptions()) > 0 && !flags.Changed("name") {
+			return usage.Errorf("--if-version and --keep are about a name: add --name")
 		}
-		defer source.Close()
+		var source io.ReadCloser // nil for a folder
+		if info, err := os.Stat(args[0]); err != nil || !info.IsDir() || args[0] == "-" {
+			if source, err = a.OpenInput(cmd.Context(), args[0]); err != nil {
+				return err
+			}
+			defer source.Close()
+		}
 		blobs, err := a.Blobs()
 		if err != nil {
 			return err
@@ -73,7 +86,18 @@ are stored once, and a known file is not sent again.`,
 		if ttl > 0 {
 			options = append(options, objectstore.WithTTL(ttl))
 		}
-		info, err := blobs.Put(cmd.Context(), *job, source, options...)
+		if flags.Changed("name") {
+			options = append(options, objectstore.WithName(objectstore.Name(strings.TrimSpace(*name))))
+		}
+		for _, option := range nameOptions() {
+			options = append(options, option)
+		}
+		var info objectstore.Info
+		if source != nil {
+			info, err = blobs.Put(cmd.Context(), *job, source, options...)
+		} else {
+			info, err = blobs.Folders().Put(cmd.Context(), *job, os.DirFS(args[0]), options...)
+		}
 		finish()
 		switch {
 		case err != nil:
@@ -89,6 +113,9 @@ are stored once, and a known file is not sent again.`,
 
 // labelFor makes a valid label of any file's name, so that no name fails a put.
 func labelFor(path string) string {
+	if absolute, err := filepath.Abs(path); err == nil {
+		path = absolute // so that "." has a name
+	}
 	name := terminal.Printable(filepath.Base(path))
 	return strings.ToValidUTF8(name[:min(len(name), maxLabel)], "")
 }

@@ -26,9 +26,9 @@ A blob that others hold stays, and they are named, unless --force is given.`,
 	}
 	force := cmd.Flags().BoolP("force", "f", false, "revoke other holds too")
 	cmd.RunE = func(cmd *cobra.Command, args []string) (err error) {
-		keys := make([]objectstore.Key, len(args))
+		keys := make([]objectstore.Locator, len(args))
 		for i, arg := range args {
-			if keys[i], err = usage.ParseKey(arg); err != nil {
+			if keys[i], err = usage.ParseLocator(arg); err != nil {
 				return err
 			}
 		}
@@ -41,9 +41,15 @@ A blob that others hold stays, and they are named, unless --force is given.`,
 			options = append(options, objectstore.Force())
 		}
 		var failures []error
-		for _, key := range keys {
-			switch err := blobs.Delete(cmd.Context(), key, options...); {
+		for _, blob := range keys {
+			key, err := blobs.Names().Resolve(cmd.Context(), blob)
+			if err == nil {
+				err = blobs.Delete(cmd.Context(), key, options...)
+			}
+			switch _, isName := blob.(objectstore.Name); {
 			case err == nil:
+			case errors.Is(err, objectstore.ErrHeld) && isName:
+				failures = append(failures, fmt.Errorf(`%w (--force); to remove only the name, run "blobbus name rm %s"`, err, blob))
 			case errors.Is(err, objectstore.ErrHeld):
 				failures = append(failures, fmt.Errorf("%w (--force)", err))
 			case errors.Is(err, objectstore.ErrNotFound):

@@ -35,6 +35,9 @@ func statCommand(a *cli.App) *cobra.Command {
 		t.Row("Job:", info.Key.Job())
 		t.Row("Label:", info.Label)
 		t.Row("Size:", fmt.Sprintf("%s (%d bytes)", terminal.FormatSize(info.Size), info.Size))
+		if info.Folder != nil {
+			t.Row("Folder:", fmt.Sprintf("%d files, %s", info.Folder.Files, terminal.FormatSize(info.Folder.Bytes)))
+		}
 		t.Row("SHA-256:", info.Digest)
 		t.Row("Created:", terminal.FormatTime(info.Created))
 		t.Row("State:", blobState(info))

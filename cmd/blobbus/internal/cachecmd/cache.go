@@ -30,10 +30,11 @@ func getCommand(a *cli.App) *cobra.Command {
 	cmd := &cobra.Command{
 		Use: "get KEY", Args: usage.Positional, ValidArgsFunction: a.CompleteKey,
 		Short: "Print the path of a verified local copy",
-		Long: `Print the path of a verified local copy of an artifact, fetching it if need be.
+		Long: `Print the path of a verified local copy of an artifact or a folder, fetching it
+if need be. KEY may be a name.
 
 If a worker or another "cache get" is using the folder, that one is asked for
-the copy. A copy that is already there needs no NATS.`,
+the copy. A copy that is already there needs no NATS, if KEY is a key.`,
 		Example: `  java -jar "$(blobbus cache get "$KEY" --dir cache)"`,
 	}
 	var cfg cachenode.Config
@@ -41,7 +42,7 @@ the copy. A copy that is already there needs no NATS.`,
 	settings.SizeVar(cmd.Flags(), &cfg.MaxBytes, "cache-size", 10<<30, "evict the least recently used files beyond this size")
 	settings.DurationVar(cmd.Flags(), &cfg.Retention, "cache-retention", 30*time.Minute, "delete files that have gone unused for so long")
 	cmd.RunE = func(cmd *cobra.Command, args []string) error {
-		key, err := usage.ParseKey(args[0])
+		blob, err := usage.ParseLocator(args[0])
 		if err != nil {
 			return err
 		}
@@ -51,11 +52,15 @@ the copy. A copy that is already there needs no NATS.`,
 		if err := settings.NeedPositive(cmd.Flags(), "cache-size", "cache-retention"); err != nil {
 			return err
 		}
+		key, _ := blob.(objectstore.Key) // A name needs NATS.
 		blobs, err := a.Blobs()
 		if _, down := errors.AsType[connection.DownError](err); down && isCached(cfg.Dir, key) {
 			blobs, err = a.BlobsOffline()
 		}
 		if err != nil {
+			return err
+		}
+		if key, err = blobs.Names().Resolve(cmd.Context(), blob); err != nil {
 			return err
 		}
 		cfg.Logger = a.Logger

@@ -78,10 +78,10 @@ func (a *App) BlobsOffline() (*objectstore.Client, error) {
 	return a.Blobs()
 }
 
-// WithKey makes the RunE of a command whose first argument is a KEY.
+// WithKey makes the RunE of a command whose first argument is a KEY, or a name for one.
 func (a *App) WithKey(run func(ctx context.Context, blobs *objectstore.Client, key objectstore.Key, rest []string) error) func(*cobra.Command, []string) error {
 	return func(cmd *cobra.Command, args []string) error {
-		key, err := usage.ParseKey(args[0])
+		blob, err := usage.ParseLocator(args[0])
 		if err != nil {
 			return err
 		}
@@ -89,6 +89,25 @@ func (a *App) WithKey(run func(ctx context.Context, blobs *objectstore.Client, k
 		if err != nil {
 			return err
 		}
+		key, err := blobs.Names().Resolve(cmd.Context(), blob)
+		if err != nil {
+			return err
+		}
 		return usage.BlameArguments(run(cmd.Context(), blobs, key, args[1:]))
+	}
+}
+
+// WithName makes the RunE of a command whose first argument is a NAME.
+func (a *App) WithName(run func(ctx context.Context, blobs *objectstore.Client, name objectstore.Name, rest []string) error) func(*cobra.Command, []string) error {
+	return func(cmd *cobra.Command, args []string) error {
+		name, err := objectstore.ParseName(args[0])
+		if err != nil {
+			return usage.Error{Err: err}
+		}
+		blobs, err := a.Blobs()
+		if err != nil {
+			return err
+		}
+		return usage.BlameArguments(run(cmd.Context(), blobs, name, args[1:]))
 	}
 }

@@ -18,12 +18,13 @@ const (
 	maxCompletions    = 1000
 )
 
-// CompleteKey offers stored keys for a command's first argument.
+// CompleteKey offers names and stored keys for a command's first argument.
 func (a *App) CompleteKey(cmd *cobra.Command, args []string, typed string) ([]string, cobra.ShellCompDirective) {
 	if len(args) > 0 {
 		return nil, cobra.ShellCompDirectiveNoFileComp
 	}
 	return a.Complete(cmd, func(ctx context.Context, blobs *objectstore.Client) (keys []string) {
+		keys = namesFrom(ctx, blobs, typed)
 		for info, err := range blobs.List(ctx) {
 			if err != nil || len(keys) == maxCompletions {
 				break
@@ -34,6 +35,21 @@ func (a *App) CompleteKey(cmd *cobra.Command, args []string, typed string) ([]st
 		}
 		return keys
 	})
+}
+
+// CompleteName offers the names that exist.
+func (a *App) CompleteName(cmd *cobra.Command, _ []string, typed string) ([]string, cobra.ShellCompDirective) {
+	return a.Complete(cmd, func(ctx context.Context, blobs *objectstore.Client) []string { return namesFrom(ctx, blobs, typed) })
+}
+
+func namesFrom(ctx context.Context, blobs *objectstore.Client, typed string) (names []string) {
+	for info, err := range blobs.Names().List(ctx, typed+"*") {
+		if err != nil || len(names) == maxCompletions {
+			break
+		}
+		names = append(names, info.Name)
+	}
+	return names
 }
 
 // CompleteJob offers the names of jobs that have blobs.

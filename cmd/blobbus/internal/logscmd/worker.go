@@ -10,6 +10,7 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/blobbus/blobbus/cachenode"
+	"github.com/blobbus/blobbus/cmd/blobbus/internal/cachecmd"
 	"github.com/blobbus/blobbus/cmd/blobbus/internal/cli"
 	"github.com/blobbus/blobbus/cmd/blobbus/internal/connection"
 	"github.com/blobbus/blobbus/cmd/blobbus/internal/settings"
@@ -24,6 +25,7 @@ const workerStdinGrace = time.Second
 type workerFlags struct {
 	agent      logship.Config
 	cache      cachenode.Config
+	follow     []string
 	stdin      bool
 	bufferSize int64
 	lastWords  int64
@@ -40,6 +42,7 @@ With --stdin it serves what is piped to it as the log "stdout", and passes it on
 to its own stdout. If that is all it does, it ends when its input does. It
 waits for a NATS that is down, where any other worker fails.`,
 		Example: `  blobbus worker --name w1 --logs /var/log/app --cache /var/cache/blobbus
+  blobbus worker --name w1 --cache /var/cache/blobbus --follow model:latest
   ./service 2>&1 | blobbus worker --name w2 --stdin`,
 	}
 	var w workerFlags
@@ -57,6 +60,8 @@ waits for a NATS that is down, where any other worker fails.`,
 	settings.SizeVar(flags, &w.cache.MaxBytes, "cache-size", 10<<30, "the most that the cache holds")
 	settings.DurationVar(flags, &w.cache.Retention, "cache-retention", 30*time.Minute, "how long an unused artifact stays in the cache")
 	flags.BoolVar(&w.cache.VerifyAlways, "cache-verify", false, "check a cached file's SHA-256 on every use")
+	flags.StringSliceVar(&w.follow, "follow", nil, "keep a stable path in the cache at the current version of this `name`; may be repeated")
+	settings.Confine(cmd, "follow")
 	_ = cmd.MarkFlagRequired("name") // It was defined above.
 	_ = cmd.MarkFlagDirname("logs")
 	_ = cmd.MarkFlagDirname("allow-links")
@@ -71,6 +76,10 @@ waits for a NATS that is down, where any other worker fails.`,
 }
 
 func (w *workerFlags) run(ctx context.Context, a *cli.App) (err error) {
+	followed, err := cachecmd.ParseFollowed(w.follow, w.cache.Dir)
+	if err != nil {
+		return err
+	}
 	onlyStdin := len(w.agent.Dirs) == 0 && w.cache.Dir == ""
 	if onlyStdin && !w.stdin {
 		return usage.Errorf("a worker needs something to do: give it --logs DIR, --stdin or --cache DIR")
@@ -100,6 +109,7 @@ func (w *workerFlags) run(ctx context.Context, a *cli.App) (err error) {
 			return openErr
 		}
 		defer func() { err = errors.Join(err, cache.Close()) }()
+		defer cachecmd.Follow(ctx, cache, followed, a.Logger)()
 	}
 	w.agent.LastWords, w.agent.Logger = int(min(w.lastWords, 1<<30)), a.Logger
 	agent, err := logship.StartAgent(ctx, blobs, w.agent)

@@ -4,6 +4,7 @@ package settings
 
 import (
 	"fmt"
+	"slices"
 	"strings"
 
 	"github.com/spf13/cobra"
@@ -15,6 +16,7 @@ const ConfigFlag = "config"
 
 const (
 	envAnnotation    = "settings-env"
+	ownAnnotation    = "settings-command"
 	secondAnnotation = "settings-from-second-variable"
 )
 
@@ -24,6 +26,15 @@ func AlsoFromEnv(flags *pflag.FlagSet, name, variable string) {
 	_ = flags.SetAnnotation(name, envAnnotation, []string{variable}) // fails only for an unknown flag
 }
 
+// Confine keeps flags of a top-level command from the variables and keys that do
+// not name that command. It is for a flag whose spelling means something else to
+// another command: BLOBBUS_NAME names a worker, and must not make "put" move a name.
+func Confine(cmd *cobra.Command, names ...string) {
+	for _, name := range names {
+		_ = cmd.Flags().SetAnnotation(name, ownAnnotation, []string{cmd.Name()}) // fails only for an unknown flag
+	}
+}
+
 // FromSecondVariable reports whether f got its value through [AlsoFromEnv].
 func FromSecondVariable(f *pflag.Flag) bool {
 	return f.Annotations[secondAnnotation] != nil
@@ -31,7 +42,8 @@ func FromSecondVariable(f *pflag.Flag) bool {
 
 // Variables returns the environment variables that set f, strongest first.
 func Variables(f *pflag.Flag) []string {
-	own := "BLOBBUS_" + strings.ToUpper(strings.ReplaceAll(f.Name, "-", "_"))
+	words := strings.Join(append(slices.Clone(f.Annotations[ownAnnotation]), f.Name), "-")
+	own := "BLOBBUS_" + strings.ToUpper(strings.ReplaceAll(words, "-", "_"))
 	return append([]string{own}, f.Annotations[envAnnotation]...)
 }
 
@@ -66,7 +78,7 @@ func Apply(cmd *cobra.Command, lookupEnv func(string) (string, bool)) error {
 	}
 	for _, f := range unset(cmd) {
 		// The key that names the command most closely wins.
-		for scope := cmd; scope != nil; scope = scope.Parent() {
+		for scope := cmd; scope != nil && (scope == cmd || f.Annotations[ownAnnotation] == nil); scope = scope.Parent() {
 			if e, ok := entries[keyPrefix(scope)+f.Name]; ok && len(e.values) > 0 {
 				if err := set(f, e.values...); err != nil {
 					return fmt.Errorf("%s: line %d: %s: %w", path, e.line, e.key, err)

@@ -76,11 +76,8 @@ func ParseSubject(text string, wildcards bool) (string, error) {
 	return subject, nil
 }
 
-// ParseKey reads a KEY argument.
-func ParseKey(arg string) (objectstore.Key, error) {
-	key, err := objectstore.ParseKey(arg)
-	if err != nil {
-		return key, Error{Err: err}
-	}
-	return key, nil
+// ParseLocator reads a KEY argument, which may be a name.
+func ParseLocator(arg string) (objectstore.Locator, error) {
+	blob, err := objectstore.ParseLocator(arg)
+	return blob, BlameArguments(err)
 }

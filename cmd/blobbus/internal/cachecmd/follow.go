@@ -1,0 +1,58 @@
+package cachecmd
+
+import (
+	"context"
+	"log/slog"
+	"slices"
+	"strings"
+	"sync"
+
+	"github.com/blobbus/blobbus/cachenode"
+	"github.com/blobbus/blobbus/cmd/blobbus/internal/usage"
+	"github.com/blobbus/blobbus/objectstore"
+)
+
+// ParseFollowed checks the values of a worker's --follow.
+func ParseFollowed(texts []string, cacheDir string) (names []objectstore.Name, err error) {
+	if len(texts) > 0 && cacheDir == "" {
+		return nil, usage.Errorf("--follow needs a place for the files: add --cache DIR")
+	}
+	for _, text := range texts {
+		name, err := objectstore.ParseName(text)
+		if err != nil {
+			return nil, usage.Errorf("--follow: %w", err)
+		}
+		if slices.ContainsFunc(names, func(other objectstore.Name) bool { return strings.EqualFold(string(other), string(name)) }) {
+			return nil, usage.Errorf("--follow: %s is given twice, or differs from another name only in case", name)
+		}
+		names = append(names, name)
+	}
+	return names, nil
+}
+
+// Follow has a cache follow names, and logs each change, until stop is called.
+func Follow(ctx context.Context, cache *cachenode.Cache, names []objectstore.Name, log *slog.Logger) (stop func()) {
+	ctx, cancel := context.WithCancel(ctx)
+	var following sync.WaitGroup
+	for _, name := range names {
+		following.Go(func() {
+			var last cachenode.Following
+			for now, err := range cache.Follow(ctx, name) {
+				switch {
+				case now == last:
+				case err != nil:
+					log.Warn("cannot update the stable path, which stays as it is", "name", name, "error", err)
+				case now.Version == 0:
+					log.Info("waiting for the name to be set", "name", name)
+				default:
+					log.Info("swapped", "name", name, "version", now.Version, "path", now.Path)
+				}
+				last = now
+			}
+		})
+	}
+	return func() {
+		cancel()
+		following.Wait()
+	}
+}
