@@ -1,6 +1,9 @@
 GOLANGCI_LINT_VERSION := v2.15.0
 GOLANGCI_LINT := bin/golangci-lint-$(GOLANGCI_LINT_VERSION)/golangci-lint
 CONSOLE := cmd/blobbus/internal/console
+JS := rpcoffload/js
+# The tests and benchmarks of the TypeScript client run only where Node.js is.
+JS_MODULES := $(if $(shell command -v npm),$(JS)/node_modules)
 BROWSERS := chromium chromium-browser google-chrome google-chrome-stable
 PLATFORMS := linux/amd64 linux/arm64 darwin/amd64 darwin/arm64 windows/amd64
 VERSION ?= $(shell git describe --tags --always --dirty 2>/dev/null)
@@ -21,29 +24,31 @@ run: build ## Start a server and two workers with live logs; ARGS= go to serve
 build: ## Build bin/blobbus
 	$(BUILD) -o bin/ ./cmd/blobbus
 
-test: ## Run every test with the race detector; ARGS= go to go test
+test: $(JS_MODULES) ## Run every test with the race detector; ARGS= go to go test
 	@go test -race -timeout 20m ./... $(ARGS); status=$$?; \
+	[ -n "$(JS_MODULES)" ] || echo "The TypeScript client's tests were skipped: Node.js and npm are not on PATH."; \
 	for browser in $(BROWSERS); do command -v $$browser >/dev/null && exit $$status; done; \
 	[ -n "$$BLOBBUS_REQUIRE_BROWSER" ] || echo "The browser tests were skipped: there is no Chromium on PATH."; \
 	exit $$status
 
-test-slow: ## Run the tests that take long or need other programs; .ci/run installs those
+test-slow: $(JS_MODULES) ## Run the tests that take long or need other programs; .ci/run installs those
 	go test -tags slow -run '^TestSlow' -timeout 40m -p 1 ./... $(ARGS)
 
-lint: $(GOLANGCI_LINT) $(CONSOLE)/node_modules ## Run go vet, golangci-lint and the console's type check
+lint: $(GOLANGCI_LINT) $(CONSOLE)/node_modules $(JS)/node_modules ## Run go vet, golangci-lint, tsc and ESLint
 	go vet -tags slow ./...
 	$(GOLANGCI_LINT) run
 	cd $(CONSOLE) && npm run --silent check
+	cd $(JS) && npm run --silent build && npm run --silent lint
 
 $(GOLANGCI_LINT):
 	GOBIN="$(CURDIR)/$(@D)" go install github.com/golangci/golangci-lint/v2/cmd/golangci-lint@$(GOLANGCI_LINT_VERSION)
 
-$(CONSOLE)/node_modules: $(CONSOLE)/package-lock.json
-	@command -v npm >/dev/null || { echo "The console's type check needs Node.js and npm." >&2; exit 1; }
-	cd $(CONSOLE) && npm ci --no-audit --no-fund
+%/node_modules: %/package-lock.json
+	@command -v npm >/dev/null || { echo "$* needs Node.js 20 or later, and npm." >&2; exit 1; }
+	cd $* && npm ci --no-audit --no-fund
 	@touch $@
 
-bench: ## Measure against the stock clients; ARGS=-quick for a small run
+bench: $(JS_MODULES) ## Measure against the stock clients; ARGS=-quick for a small run
 	@programs=$$(go list -f '{{if eq .Name "main"}}{{.ImportPath}}{{end}}' ./e2e/bench/...) || exit; \
 	status=0; for program in $$programs; do \
 		printf '\n## %s\n\n' "$${program##*/}"; go run $$program $(ARGS) || status=1; \
@@ -52,7 +57,7 @@ bench: ## Measure against the stock clients; ARGS=-quick for a small run
 chaos: ## Break a cluster under load and check the invariants; ARGS=-h lists the settings
 	go run ./e2e/chaos $(ARGS)
 
-dist: ## Build static binaries for each platform, with checksums, in dist/
+dist: $(JS)/node_modules ## Build static binaries for each platform and the npm package, with checksums, in dist/
 	rm -rf dist
 	@set -e; for platform in $(PLATFORMS); do \
 		export GOOS=$${platform%/*} GOARCH=$${platform#*/}; \
@@ -60,7 +65,8 @@ dist: ## Build static binaries for each platform, with checksums, in dist/
 		$(BUILD) -trimpath -o $$file ./cmd/blobbus; \
 	done
 	@cp LICENSE dist/
+	cd $(JS) && npm pack --silent --pack-destination "$(CURDIR)/dist"
 	@cd dist && if command -v sha256sum >/dev/null; then sha256sum blobbus-*; else shasum -a 256 blobbus-*; fi > SHA256SUMS
 
 clean: ## Remove what the other targets built
-	rm -rf bin dist $(CONSOLE)/node_modules
+	rm -rf bin dist $(CONSOLE)/node_modules $(addprefix $(JS)/,node_modules dist build LICENSE)

@@ -1,0 +1,87 @@
+//go:build slow
+
+package typescript_test
+
+import (
+	"os"
+	"os/exec"
+	"path/filepath"
+	"regexp"
+	"runtime"
+	"strings"
+	"testing"
+	"time"
+
+	"github.com/nats-io/nats.go"
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+
+	"github.com/blobbus/blobbus/bus/embedded"
+	"github.com/blobbus/blobbus/e2e/internal/proc"
+	"github.com/blobbus/blobbus/objectstore/blobtest"
+)
+
+func TestSlowThePackedPackageRunsItsReadme(t *testing.T) {
+	needNode(t)
+	project := t.TempDir()
+	command := func(dir, program string, args ...string) *exec.Cmd {
+		cmd := exec.CommandContext(t.Context(), program, args...)
+		cmd.Dir = dir
+		return cmd
+	}
+	run(t, command(packageDir, "npm", "pack", "--pack-destination", project))
+	archives, err := filepath.Glob(filepath.Join(project, "blobbus-rpcoffload-*.tgz"))
+	require.NoError(t, err)
+	require.Len(t, archives, 1)
+	run(t, command(project, "npm", "install", "--prefix", project, "--no-audit", "--no-fund", archives[0], "@nats-io/transport-node"))
+	readme, err := os.ReadFile(filepath.Join(project, "node_modules/@blobbus/rpcoffload/README.md"))
+	require.NoError(t, err)
+	example := regexp.MustCompile("(?s)```js\n(.*?)```").FindSubmatch(readme)[1]
+	require.NoError(t, os.WriteFile(filepath.Join(project, "example.mjs"), example, 0o600))
+
+	binary, err := proc.Build(t.TempDir())
+	require.NoError(t, err)
+	addresses, err := embedded.FreeAddresses(2)
+	require.NoError(t, err)
+	serve := command(project, binary, "serve", "--data", "data", "--http", "127.0.0.1:0", "--listen", addresses[0],
+		"--websocket-listen", addresses[1], "--websocket-origin", "http://localhost:5173")
+	serve.Env = []string{"HOME=" + project}
+	require.NoError(t, serve.Start())
+	t.Cleanup(func() { _ = serve.Wait() })
+	require.EventuallyWithT(t, func(c *assert.CollectT) {
+		nc, err := nats.Connect("ws://" + addresses[1])
+		require.NoError(c, err)
+		defer nc.Close()
+		_, err = nc.Request("blobbus.call.layout", nil, time.Second)
+		require.NoError(c, err)
+	}, patience, 50*time.Millisecond)
+
+	cmd := command(project, "node", "example.mjs")
+	cmd.Env = append(os.Environ(), "NATS_URL="+addresses[0])
+	require.Equal(t, "got 20000000 bytes back\n", run(t, cmd))
+
+	// The declarations must stand on their own, too.
+	typed := strings.Replace(string(example), "process.env.NATS_URL", `""`, 1)
+	require.NoError(t, os.WriteFile(filepath.Join(project, "example.mts"), []byte(typed), 0o600))
+	run(t, node("node_modules/typescript/bin/tsc", "--strict", "--noEmit", "--module", "nodenext", "--types", "node", filepath.Join(project, "example.mts")))
+}
+
+func TestSlowAGibibyteStreamsThroughNodeInBoundedMemory(t *testing.T) {
+	needNode(t)
+	if runtime.GOOS != "linux" {
+		t.Skip("peak memory is read from /proc")
+	}
+	for _, kind := range []string{"stored", "direct", "direct sealed"} {
+		t.Run(kind, func(t *testing.T) {
+			p := startPair(t, blobtest.Start(t))
+			for _, way := range p.directions() {
+				p.requireDelivery(t, way[0], way[1], "digest", kind, 1<<30)
+				peak := proc.PeakRSS(p.ts.pid) >> 20
+				t.Logf("%s to %s: Node.js peaked at %d MiB", way[0].name, way[1].name, peak)
+				assert.Less(t, peak, int64(200))
+				p.requireNoLeak(t)
+				proc.ResetPeakRSS(p.ts.pid)
+			}
+		})
+	}
+}

@@ -1,0 +1,282 @@
+// These tests need an installation with a max_payload of 64 KiB at NATS_URL.
+// The Go test in e2e/typescript provides one, and afterwards checks that no body is left.
+import assert from "node:assert/strict";
+import { test, type TestContext } from "node:test";
+import { setTimeout as sleep } from "node:timers/promises";
+import { type ClientOptions, type Msg, offload } from "@blobbus/rpcoffload";
+import { AckPolicy, jetstream, jetstreamManager, type StreamConfig } from "@nats-io/jetstream";
+import { Svcm } from "@nats-io/services";
+import { connect, deferred, headers, nanos, nuid, RequestError, syncIterator, TimeoutError } from "@nats-io/transport-node";
+import { bytes, digest, generate, MiB } from "./bodies.js";
+
+const MAX_PAYLOAD = 64 << 10;
+const big = bytes(300_000);
+const timeout = 60_000;
+const kinds = [{}, { sealed: true }, { direct: true }, { direct: true, sealed: true }];
+
+async function start(t: TestContext, options?: ClientOptions) {
+  const nc = await connect({ servers: process.env.NATS_URL });
+  const errors: Error[] = [];
+  const rpc = offload(nc, { onError: (error) => errors.push(error), ...options });
+  t.after(() => nc.isClosed() || rpc.drain()); // A drain fails if a direct body is left.
+  return { nc, rpc, errors, subject: nuid.next() };
+}
+
+async function startStream(t: TestContext, config?: Partial<StreamConfig>, ackWait = timeout) {
+  const client = await start(t);
+  const admin = await connect({ servers: process.env.NATS_URL });
+  const { streams, consumers } = await jetstreamManager(admin, { timeout });
+  await streams.add({ name: client.subject, ...config });
+  await consumers.add(client.subject, { durable_name: "c", ack_policy: AckPolicy.Explicit, ack_wait: nanos(ackWait) });
+  t.after(() => streams.purge(client.subject).then(() => admin.close()));
+  const js = client.rpc.jetstream(jetstream(client.nc, { timeout }));
+  return { ...client, js, consumer: await js.consumers.get(client.subject, "c") };
+}
+
+async function take<T>(source: AsyncIterable<T>, count = Infinity): Promise<T[]> {
+  const taken = [];
+  for await (const item of source) if (taken.push(item) === count) break;
+  return taken;
+}
+
+async function* failing(after: number) {
+  yield* generate(after);
+  throw new Error("the disk broke");
+}
+
+test("a message that fits goes out untouched, and one byte more is offloaded", async (t) => {
+  const { nc, rpc, subject } = await start(t, { receivers: 1 });
+  const wire = nc.subscribe(subject, { max: 4 });
+  const received = rpc.subscribe(subject, { max: 4 });
+  const h = headers();
+  h.set("Name", "é");
+  const room = MAX_PAYLOAD - "NATS/1.0\r\nName: ..\r\n\r\n".length;
+  for (const size of [room, room + 1]) await rpc.publish(subject, bytes(size), { headers: h });
+  for (const size of [MAX_PAYLOAD, MAX_PAYLOAD + 1]) await rpc.publish(subject, new Blob([bytes(size) as BlobPart]));
+  assert.deepEqual((await take(wire)).map((m) => m.headers?.keys()), [["Name"], ["Name", "Blobbus-Ref"], undefined, ["Blobbus-Ref"]]);
+  assert.deepEqual((await take(received)).map((m) => [m.data.length, m.headers?.keys()]), [
+    [room, ["Name"]], [room + 1, ["Name"]], [MAX_PAYLOAD, undefined], [MAX_PAYLOAD + 1, undefined],
+  ]);
+  assert.deepEqual(h.keys(), ["Name"]);
+});
+
+test("publishes and replies keep their order without being awaited", async (t) => {
+  const { rpc, subject } = await start(t);
+  const sizes = [big.length, 1, 2 * big.length, 2, 0];
+  const seen: number[] = [];
+  rpc.subscribe(subject, {
+    callback: (_, m) => {
+      if (m.reply) for (const size of sizes) void m.respond(bytes(size));
+      else seen.push(m.data.length);
+    },
+  });
+  for (const size of sizes) void rpc.publish(subject, bytes(size), { receivers: 1 });
+  const replies = await take(await rpc.requestMany(subject, big, { strategy: "sentinel", maxWait: timeout }));
+  assert.deepEqual([seen, replies.map((m) => m.data.length)], [sizes, sizes]);
+});
+
+test("bodies at the edges of a chunk and of a segment arrive whole", async (t) => {
+  const { rpc, subject } = await start(t, { threshold: 1 });
+  rpc.subscribe(subject, { callback: async (_, m) => m.respond(await digest(m.data), { threshold: 100 }) });
+  for (const kind of kinds) {
+    for (const size of [2, 48_128, 64_512, 64_512 - 16, 65_536]) {
+      for (const body of [bytes(size), generate(size)]) {
+        assert.equal((await rpc.request(subject, body, { ...kind, timeout })).string(), await digest(bytes(size)));
+      }
+    }
+  }
+});
+
+test("a request that fails, times out or is aborted frees both bodies", async (t) => {
+  for (const kind of kinds) {
+    const { rpc, subject } = await start(t, kind);
+    await assert.rejects(rpc.request(subject, big, { timeout }), (error) => error instanceof RequestError && error.isNoResponders());
+    const requests = syncIterator(rpc.subscribe(subject));
+    const abort = new AbortController();
+    const aborted = assert.rejects(rpc.request(subject, big, { timeout, signal: abort.signal }), { name: "AbortError" });
+    const request = await requests.next();
+    abort.abort();
+    await aborted;
+    await request?.respond(big);
+    void requests.next().then(() => requests.next());
+    await assert.rejects(rpc.request(subject, big, { timeout: 20 }), TimeoutError);
+  }
+});
+
+test("a source that fails gives an error and never a short body", async (t) => {
+  for (const kind of kinds) {
+    const { rpc, subject } = await start(t, kind);
+    rpc.subscribe(subject, { callback: (_, m) => void m.respond(failing(MiB)) });
+    await assert.rejects(rpc.request(subject, failing(MiB), { timeout }), /the disk broke/);
+    await assert.rejects(rpc.request(subject, "", { timeout }), { code: "failed", message: "the disk broke" });
+  }
+});
+
+test("an abort ends a stalled upload and cancels its source", async (t) => {
+  const { rpc, subject } = await start(t);
+  const abort = new AbortController();
+  const cancelled = deferred<boolean>();
+  const body = new ReadableStream<Uint8Array>({
+    start: (controller) => controller.enqueue(big),
+    pull: () => abort.abort(),
+    cancel: () => cancelled.resolve(true),
+  }, { highWaterMark: 0 });
+  await assert.rejects(rpc.publish(subject, body, { signal: abort.signal }), { name: "AbortError" });
+  await cancelled;
+});
+
+test("a streaming receiver can skip a body, cancel its read or abort it", async (t) => {
+  for (const kind of kinds) {
+    const { rpc, subject } = await start(t, { ...kind, streaming: true });
+    rpc.subscribe(subject, { callback: (_, m) => m.respond(generate(MiB)) });
+    const ask = () => rpc.request(subject, big, { timeout });
+    const skipped = await ask();
+    assert.throws(() => skipped.data, { code: "invalid" });
+    skipped.ack();
+    await (await ask()).stream().cancel();
+    const abort = new AbortController();
+    const reader = (await ask()).stream({ signal: abort.signal }).getReader();
+    await reader.read();
+    abort.abort();
+    await assert.rejects(reader.read(), { name: "AbortError" });
+  }
+});
+
+test("a requester hears why its request was not handled", async (t) => {
+  for (const kind of kinds) {
+    const { rpc, subject, errors } = await start(t, kind);
+    rpc.subscribe(subject, { maxSize: big.length, callback: () => Promise.reject(new Error("no paper")) });
+    await assert.rejects(rpc.request(subject, generate(big.length + 1), { timeout }), { code: "too_large", remote: true });
+    await assert.rejects(rpc.request(subject, big, { timeout }), { code: "failed", message: "no paper", remote: true });
+    assert.equal(errors.length, 2);
+  }
+});
+
+test("a direct reply is not changed by the reuse of its buffer", async (t) => {
+  const { rpc, subject } = await start(t, { direct: true });
+  const reused = deferred<Buffer>();
+  const buffer = Buffer.from(big);
+  rpc.subscribe(subject, { callback: (_, m) => m.respond(buffer).then(() => reused.resolve(buffer.fill(0))) });
+  const reply = await rpc.request(subject, "", { timeout, streaming: true });
+  await reused;
+  assert.ok(big.equals(await reply.load()));
+});
+
+test("a direct reply is freed at once if its requester has gone", async (t) => {
+  const { nc, rpc, subject } = await start(t, { direct: true });
+  const requests = rpc.subscribe(subject, { max: 1 });
+  nc.publish(subject, "", { reply: "nobody" });
+  for await (const m of requests) await m.respond(big);
+  await rpc.drain();
+});
+
+test("a direct body outlasts a source that stalls", async (t) => {
+  const { rpc, subject } = await start(t, { direct: true });
+  rpc.subscribe(subject, { callback: async (_, m) => m.respond(await digest(m.data)) });
+  async function* stalling() {
+    yield big.subarray(0, 200_000);
+    await sleep(1300); // Long enough for a renewal to overtake the pulls.
+    yield big.subarray(200_000);
+  }
+  assert.equal((await rpc.request(subject, stalling(), { timeout })).string(), await digest(big));
+});
+
+test("a body waits for each receiver, and under manualAck for the call", async (t) => {
+  const { rpc, subject } = await start(t);
+  const kept = deferred<Msg>();
+  const quick = rpc.subscribe(subject, { max: 1 });
+  rpc.subscribe(subject, { queue: "q", streaming: true, manualAck: true, callback: (_, m) => kept.resolve(m) });
+  await rpc.publish(subject, big, { receivers: 2 });
+  await take(quick);
+  const m = await kept;
+  assert.equal(await digest(m.stream()), await digest(m.stream()));
+  m.ack();
+});
+
+test("a drain waits for bodies, handlers and direct replies", async (t) => {
+  const responder = await start(t, { direct: true });
+  const { rpc, subject } = await start(t);
+  const drained = deferred<unknown>();
+  responder.rpc.subscribe(subject, { callback: (_, m) => void m.respond(m.data) });
+  responder.nc.subscribe(subject, { callback: () => drained.resolve(responder.rpc.drain()) });
+  await responder.rpc.flush();
+  assert.ok(big.equals((await rpc.request(subject, big, { timeout })).data));
+  await drained;
+  assert.ok(responder.nc.isClosed());
+});
+
+test("an endpoint without a handler is read in a loop, and can report an error", async (t) => {
+  const { nc, rpc, subject } = await start(t);
+  const service = await new Svcm(nc).add({ name: "loop", version: "1.0.0" });
+  const requests = syncIterator(rpc.messages(service.addEndpoint(subject)));
+  void requests.next().then((m) => m?.respondError(418, "teapot", m.data)).then(() => requests.next());
+  const reply = await rpc.request(subject, big, { timeout });
+  assert.deepEqual([reply.headers?.get("Nats-Service-Error-Code"), big.equals(reply.data)], ["418", true]);
+  await service.stop();
+});
+
+test("bad input is refused with its cause", async (t) => {
+  const { nc, rpc, subject } = await start(t);
+  const long = headers();
+  long.set("Long", "x".repeat(MAX_PAYLOAD));
+  assert.throws(() => offload(nc, { namespace: "a.b" }), { code: "invalid" });
+  await assert.rejects(rpc.publish(subject, big, { ttl: -1 }), /the option ttl is -1/);
+  await assert.rejects(rpc.publish(subject, {} as never), { code: "invalid" });
+  await assert.rejects(rpc.publish("a b", big), { name: "InvalidSubjectError" });
+  await assert.rejects(rpc.publish(subject, big, { headers: long }), { code: "too_large" });
+  await assert.rejects(offload(nc, { receiveOnly: true }).publish(subject, big), { code: "too_large" });
+});
+
+test("a stream keeps its bodies for replay, and none for a duplicate or a refusal", async (t) => {
+  const { js, subject, consumer } = await startStream(t, { max_msg_size: 2000 });
+  const acks = await Promise.all([js.publish(subject, big, { msgID: "1" }), js.publish(subject, "small")]);
+  assert.deepEqual(acks.map((ack) => ack.seq), [1, 2]);
+  assert.ok((await js.publish(subject, big, { msgID: "1" })).duplicate);
+  await assert.rejects(js.publish(subject, big, { expect: { lastSequence: 9 } }), /wrong last sequence/);
+  await assert.rejects(js.publish(`${subject}.nowhere`, big));
+  await js.publish(subject, bytes(3000));
+
+  const first = await consumer.next();
+  assert.ok(first && big.equals(first.data) && (await first.ackAck()));
+  assert.deepEqual((await take(await consumer.fetch({ max_messages: 2 }))).map((m) => m.data.length), [5, 3000]);
+  const replay = await take(await (await js.consumers.get(subject)).consume(), 3);
+  assert.deepEqual(replay.map((m) => m.data.length), [big.length, 5, 3000]);
+  assert.equal((await (await js.streams.get(subject)).getMessage({ seq: 1 }))?.data.length, big.length);
+});
+
+test("a consumer ends a message whose body has gone, and goes on", async (t) => {
+  const { nc, js, subject, consumer, errors } = await startStream(t);
+  const h = headers();
+  h.set("Blobbus-Ref", `v=1 ns=blobbus key=default/message-${"0".repeat(24)} size=5`);
+  await jetstream(nc).publish(subject, Buffer.from("c1ffffffffffffffffffff", "hex"), { headers: h });
+  await js.publish(subject, big);
+  const [m] = await take(await consumer.consume(), 1);
+  await m?.ackAck();
+  assert.deepEqual([m?.seq, errors.map((error) => Reflect.get(error, "code") as unknown)], [2, ["not_found"]]);
+  assert.equal((await consumer.info()).num_ack_pending, 0);
+});
+
+test("messages that wait behind a slow body are reported as in progress", async (t) => {
+  const { nc, rpc, js, subject, consumer } = await startStream(t, {}, 400);
+  // A direct body's sender decides how long a read takes.
+  const release = deferred<boolean>();
+  async function* slow() {
+    yield big;
+    await release;
+  }
+  const wire = nc.subscribe(`${subject}.direct`, { max: 1 });
+  const abort = new AbortController();
+  const request = assert.rejects(rpc.request(`${subject}.direct`, slow(), { direct: true, timeout, signal: abort.signal }));
+  for await (const { data, headers: h } of wire) await jetstream(nc).publish(subject, data, { headers: h });
+  await js.publish(subject, "behind");
+
+  const reported = new Set<string | undefined>();
+  nc.subscribe(`$JS.ACK.>`, {
+    callback: (_, ack) => {
+      if (ack.subject.includes(subject) && ack.string() === "+WPI" && reported.add(ack.subject).size === 2) release.resolve(true);
+    },
+  });
+  assert.deepEqual((await take(await consumer.fetch({ max_messages: 2 }))).map((m) => m.seq), [1, 2]);
+  abort.abort();
+  await request;
+});
