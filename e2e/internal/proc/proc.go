@@ -39,7 +39,7 @@ type role struct {
 
 type serverConfig struct {
 	server.Config
-	Observe struct{} // hides the function from JSON
+	Observe, CheckSpace struct{} // hide the functions from JSON
 }
 
 // Init must come first in main or TestMain. In a child that a Site started, it
