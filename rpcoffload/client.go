@@ -41,9 +41,9 @@ type Client struct {
 	// that every call starts from.
 	defaults *receiver
 
-	carriers   carrierPool
-	lingering  chan struct{} // one token for each request that awaits a late reply
-	inboxReady sync.Once
+	idleWorkers chan *exchange // each worker that has no request to make waits here
+	lingering   chan struct{}  // one token for each request that awaits a late reply
+	inboxReady  sync.Once
 }
 
 // New returns a Client on nc. It uses no network, so it works before any
@@ -68,7 +68,7 @@ func New(nc *nats.Conn, opts ...Option) (*Client, error) {
 	case len(cfg.blobOptions) > 0:
 		return nil, bus.Errorf(bus.ErrInvalid, "WithBlobs brings its own namespace, domain and logger: set them on that client")
 	}
-	c := &Client{nc: nc, blobs: cfg.blobs, lingering: make(chan struct{}, maxLingering)}
+	c := &Client{nc: nc, blobs: cfg.blobs, idleWorkers: make(chan *exchange), lingering: make(chan struct{}, maxLingering)}
 	c.sender, c.puller = direct.NewSender(c.blobs.Bus()), direct.NewReceiver(c.blobs.Bus())
 	c.defaults = &receiver{client: c, settings: cfg.settings, id: newID()}
 	return c, nil

@@ -2,6 +2,8 @@ package rpcoffload
 
 import (
 	"context"
+	"errors"
+	"fmt"
 	"sync"
 	"time"
 
@@ -136,37 +138,19 @@ func (c *consumption) enqueue(raw jetstream.Msg) bool {
 	return backlog != nil
 }
 
-// lookAhead leaves job, and whatever follows it, to a worker.
-//
-// The worker runs as the callback of a subscription of its own, since nc.Drain
-// waits for callbacks and nothing else. The stream's answer to a progress report
-// starts it. If the connection is draining already, the caller carries on.
+// lookAhead leaves job, and whatever follows it, to a worker. If it cannot, the
+// caller carries on, and the messages behind job may be delivered twice. That is
+// reported, unless the connection is on its way down.
 func (c *consumption) lookAhead(raw jetstream.Msg, job *loading) bool {
 	nc := c.loader.client.nc
-	started, verdict := make(chan struct{}, 1), make(chan bool, 1)
-	sub, err := nc.Subscribe(nc.NewInbox(), func(m *nats.Msg) {
-		started <- struct{}{}
-		if <-verdict {
-			c.work(job)
-		}
-		_ = m.Sub.Unsubscribe()
-	})
+	proceed, err := startDrainable(nc, raw, job.done, func() { c.work(job) })
 	if err != nil {
+		if !nc.IsDraining() && !nc.IsClosed() {
+			c.loader.report(c.loader.unpackDelivery(raw), fmt.Errorf("the messages that wait behind a large one on %s may be redelivered: %w", raw.Subject(), err))
+		}
 		return false
 	}
-	_ = nc.PublishRequest(raw.Reply(), sub.Subject, []byte("+WPI"))
-	select {
-	case <-started:
-	case <-time.After(detachTimeout):
-		select {
-		case <-started:
-		case <-job.done:
-			verdict <- false
-			_ = sub.Unsubscribe()
-			return false
-		}
-	}
-
+	defer proceed()
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	c.backlog = make(chan jetstream.Msg, maxBacklog)
@@ -174,8 +158,40 @@ func (c *consumption) lookAhead(raw jetstream.Msg, job *loading) bool {
 	if c.pulls {
 		c.stock.Drain()
 	}
-	verdict <- true
 	return true
+}
+
+// startDrainable readies work to run so that nc.Drain waits for it, once proceed
+// is called. It gives up if that has taken detachTimeout and ready is closed.
+//
+// nc.Drain waits for the callbacks of subscriptions and for nothing else, so work
+// runs as one. The stream's answer to a progress report on raw sets it off, which
+// needs no permission that a consumer lacks.
+func startDrainable(nc *nats.Conn, raw jetstream.Msg, ready <-chan struct{}, work func()) (proceed func(), err error) {
+	started, verdict := make(chan struct{}, 1), make(chan bool, 1)
+	sub, err := nc.Subscribe(nc.NewInbox(), func(m *nats.Msg) {
+		started <- struct{}{}
+		if <-verdict {
+			work()
+		}
+		_ = m.Sub.Unsubscribe()
+	})
+	if err != nil {
+		return nil, err
+	}
+	_ = nc.PublishRequest(raw.Reply(), sub.Subject, []byte("+WPI")) // A failure shows as no answer.
+	select {
+	case <-started:
+	case <-time.After(detachTimeout):
+		select {
+		case <-started:
+		case <-ready:
+			verdict <- false
+			_ = sub.Unsubscribe()
+			return nil, errors.New("the stream does not answer a progress report: check that it is up, and that this user may publish to $JS.ACK.>")
+		}
+	}
+	return func() { verdict <- true }, nil
 }
 
 // work delivers first and then the backlog.

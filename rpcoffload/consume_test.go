@@ -12,7 +12,9 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
+	"github.com/blobbus/blobbus/bus/embedded"
 	"github.com/blobbus/blobbus/objectstore"
+	"github.com/blobbus/blobbus/objectstore/blobtest"
 	"github.com/blobbus/blobbus/rpcoffload"
 )
 
@@ -231,4 +233,22 @@ func TestEndingAConsumeThatLooksAhead(t *testing.T) {
 		})
 	}
 	all.Wait()
+}
+
+func TestConsumeThatCannotLookAheadSaysSo(t *testing.T) {
+	w := start(t, blobtest.WithNATS(embedded.Config{MaxPayload: maxPayload, ConfigFile: natsConfig(t, `
+		authorization { users: [{user: all, password: p}, {user: mute, password: p, permissions: {publish: {deny: "$JS.ACK.>"}}}] }
+		no_auth_user: all`)}))
+	w.fill(big)
+	nc := must(nats.Connect(w.URL(), nats.UserInfo("mute", "p"), nats.ErrorHandler(func(*nats.Conn, *nats.Subscription, error) {})))
+	t.Cleanup(nc.Close)
+	failures, gate := make(chan error, 10), make(chan struct{})
+	rpc := must(rpcoffload.New(nc, whileReceiving(func() { <-gate }), rpcoffload.WithErrorHandler(func(_ *rpcoffload.Msg, err error) { failures <- err })))
+	consumer := must(rpc.JetStream(must(jetstream.New(nc))).CreateConsumer(w.ctx, "s", jetstream.ConsumerConfig{AckWait: 400 * time.Millisecond, MaxDeliver: 1}))
+	got := make(chan jetstream.Msg, 1)
+	t.Cleanup(must(consumer.Consume(func(m jetstream.Msg) { got <- m })).Stop)
+	w.until("it reports progress", func() bool { return nc.LastError() != nil })
+	time.AfterFunc(300*time.Millisecond, func() { close(gate) })
+	require.ErrorContains(t, next(t, failures), "may be redelivered")
+	same(t, body(big), next(t, got).Data())
 }

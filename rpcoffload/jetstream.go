@@ -6,11 +6,11 @@ import (
 	"github.com/nats-io/nats.go/jetstream"
 )
 
-// A JetStream is a [jetstream.JetStream] whose publishes, consumers and streams
-// carry messages of any size. Key-value and object stores are left as they are.
+// A JetStream is a [jetstream.JetStream] whose publishes, consumers, streams and
+// key-value buckets carry messages of any size. Object stores are left as they are.
 //
-// A body is durable before its publish is acknowledged, and lives until the
-// stream removes its message. The stream must be in the same account and domain
+// A body is durable before its publish is acknowledged, and lives while any
+// stream has its message. The stream must be in the same account and domain
 // as the BlobServer.
 //
 // A consumer delivers whole messages and keeps them from redelivery while they

@@ -6,6 +6,7 @@ import (
 	"time"
 
 	"github.com/nats-io/nats.go"
+	"github.com/nats-io/nats.go/jetstream"
 
 	"github.com/blobbus/blobbus/bus"
 	"github.com/blobbus/blobbus/objectstore"
@@ -82,6 +83,7 @@ type settings struct {
 	streaming bool
 	manualAck bool
 
+	onAsync func(*nats.Msg, *jetstream.PubAck, error)
 	onError func(*Msg, error)
 	hook    func(context.Context, Transfer)
 }

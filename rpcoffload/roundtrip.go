@@ -2,6 +2,8 @@ package rpcoffload
 
 import (
 	"context"
+	"slices"
+	"sync"
 	"time"
 
 	"github.com/nats-io/nats.go"
@@ -15,37 +17,89 @@ const (
 	maxLingering = 1024
 )
 
+// workerIdle is how long a goroutine waits for another request to make. Starting
+// one for each would cost a small request more than all else in this package.
+const workerIdle = 100 * time.Millisecond
+
+// An exchange is one request and its reply. It is used again unless its caller
+// left before the reply.
+type exchange struct {
+	ctx    context.Context
+	cancel context.CancelFunc
+	timer  *time.Timer   // the caller's
+	done   chan struct{} // receives once reply and err are set
+
+	request nats.Msg // a copy, as a caller that has left may reuse its bytes
+	reply   *nats.Msg
+	err     error
+}
+
+var exchanges = sync.Pool{New: func() any {
+	x := &exchange{timer: time.NewTimer(time.Hour), done: make(chan struct{}, 1)}
+	x.ctx, x.cancel = context.WithCancel(context.Background())
+	return x
+}}
+
 // roundTrip is nc.RequestMsgWithContext, except that a late reply is freed. A
 // timeout, unless it is zero, ends it with nats.ErrTimeout.
 //
 // An inbox of our own could catch late replies too, but nc.Drain would close it
 // under the handlers that are still making requests. Only the inbox of nats.go
-// stays open, and only a blocked call listens on it: hence the carrier.
+// stays open, and only a blocked call listens on it, so a worker makes the call.
 func (c *Client) roundTrip(ctx context.Context, timeout time.Duration, msg nats.Msg) (*nats.Msg, error) {
-	k := c.carriers.get(c.nc)
+	x := exchanges.Get().(*exchange)
+	x.request = nats.Msg{Subject: msg.Subject, Data: append(x.request.Data[:0], msg.Data...)}
+	if len(msg.Header) > 0 {
+		x.request.Header = make(nats.Header, len(msg.Header))
+		for name, values := range msg.Header {
+			x.request.Header[name] = slices.Clone(values)
+		}
+	}
 	var expired <-chan time.Time
 	if timeout > 0 {
-		k.timer.Reset(timeout)
-		expired = k.timer.C
+		x.timer.Reset(timeout)
+		expired = x.timer.C
 	}
-	k.send(msg)
+	select {
+	case c.idleWorkers <- x:
+	default:
+		go c.makeRequests(x)
+	}
 	err := nats.ErrTimeout
 	select {
-	case <-k.landed:
-		reply, err := k.reply, k.err
-		c.carriers.put(k)
+	case <-x.done:
+		reply, err := x.reply, x.err
+		x.timer.Stop()
+		x.reply = nil
+		exchanges.Put(x)
 		return reply, err
 	case <-expired:
 	case <-ctx.Done():
 		err = ctx.Err()
 	}
-	k.retire() // The caller may reuse msg's bytes as soon as we return.
-	c.linger(k.ended, func() {
-		close(k.over)
-		<-k.ended
-		c.defaults.discard(k.reply)
-	})
+	ended := make(chan struct{})
+	go func() {
+		<-x.done
+		c.defaults.discard(x.reply)
+		close(ended)
+	}()
+	c.linger(ended, x.cancel)
 	return nil, err
+}
+
+// makeRequests is a worker. It ends when it has been idle for a while.
+func (c *Client) makeRequests(x *exchange) {
+	idle := time.NewTimer(workerIdle)
+	for {
+		x.reply, x.err = c.nc.RequestMsgWithContext(x.ctx, &x.request)
+		x.done <- struct{}{}
+		idle.Reset(workerIdle)
+		select {
+		case x = <-c.idleWorkers:
+		case <-idle.C:
+			return
+		}
+	}
 }
 
 // linger calls stop once done is closed or lateWindow has passed, or right away

@@ -3,6 +3,7 @@ package rpcoffload_test
 import (
 	"bytes"
 	"context"
+	"fmt"
 	"runtime"
 	"slices"
 	"testing"
@@ -122,7 +123,7 @@ func TestDuplicatesAndRefusalsLeakNothing(t *testing.T) {
 	for _, mode := range []string{"sync", "async"} {
 		t.Run(mode, func(t *testing.T) {
 			w := start(t)
-			js := w.peer().js()
+			js := w.peer().js(rpcoffload.WithPublishAsyncHandler(func(*nats.Msg, *jetstream.PubAck, error) {}))
 			publish := func(subject string, size int, opts ...jetstream.PublishOpt) (*jetstream.PubAck, error) {
 				if mode == "async" {
 					return result(js.PublishAsync(subject, body(size), opts...))
@@ -200,6 +201,35 @@ func TestStockErrorHandlerMayRetryARefusedPublishUntilTheTTL(t *testing.T) {
 	same(t, body(big), must(s.GetMsg(w.ctx, 1)).Data)
 	require.NoError(t, s.Purge(w.ctx))
 	w.WaitEmpty()
+}
+
+func TestAsyncHandlerGetsEachMessageAsItWasGivenWithItsFinalResult(t *testing.T) {
+	w := start(t)
+	results := make(chan string, 10)
+	js := w.peer().js(rpcoffload.WithPublishAsyncHandler(func(msg *nats.Msg, ack *jetstream.PubAck, err error) {
+		assert.True(t, bytes.Equal(body(len(msg.Data)), msg.Data))
+		results <- fmt.Sprint(len(msg.Data), ack != nil, err != nil)
+	}))
+	w.stream(js, jetstream.StreamConfig{Name: "s", MaxMsgSize: 2000, MaxMsgs: 3, Discard: jetstream.DiscardNew})
+	for i, size := range []int{1, 3000, big, big + 1} {
+		must(js.PublishAsync("s.x", body(size)))
+		require.Equal(t, fmt.Sprint(size, i < 3, i == 3), next(t, results))
+	}
+	next(t, js.PublishAsyncComplete())
+	require.Empty(t, results)
+	w.waitStored(2)
+}
+
+func TestForwardToTheSameStreamNeedsANewMessageID(t *testing.T) {
+	w := start(t)
+	p := w.peer()
+	js := p.js()
+	s := w.stream(js, jetstream.StreamConfig{Name: "s"})
+	must(js.Publish(w.ctx, "s.x", body(big), jetstream.WithMsgID("first")))
+	m := p.FromJetStream(must(w.consumer(s, "c").Next()))
+	require.True(t, must(js.Forward(w.ctx, "s.x", m)).Duplicate)
+	require.False(t, must(js.Forward(w.ctx, "s.x", m, jetstream.WithMsgID("replay"))).Duplicate)
+	w.waitHeldBy("s/1", "s/2")
 }
 
 // A dyingPublisher stops for good just before or just after its publish.

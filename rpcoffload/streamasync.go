@@ -2,7 +2,6 @@ package rpcoffload
 
 import (
 	"context"
-	"reflect"
 	"strings"
 	"sync"
 	"time"
@@ -12,6 +11,16 @@ import (
 )
 
 const maxSizeGroups = 1024
+
+// WithPublishAsyncHandler calls fn with the final result of each asynchronous
+// publish, and the message as you gave it. It may be called concurrently.
+//
+// Use it in place of nats.go's WithPublishAsyncAckHandler and
+// WithPublishAsyncErrHandler, which see a reference and a stub for a large
+// message. With it, the body of a refused message is freed at once.
+func WithPublishAsyncHandler(fn func(msg *nats.Msg, ack *jetstream.PubAck, err error)) CallOption {
+	return func(s *settings) { s.onAsync = fn }
+}
 
 // PublishAsync is the stock method for any size. To keep messages in order, it
 // returns only once an oversized body is stored. For the same reason it waits
@@ -35,19 +44,23 @@ func (js *JetStream) PublishMsgAsync(msg *nats.Msg, opts ...jetstream.PublishOpt
 	if js.shouldOffload(p, err) {
 		p, stock, err = js.restartAsync(p, opts)
 	}
-	if err != nil || !p.offloaded() && !js.canShrink(p) {
+	if err != nil || !p.offloaded() && !js.canShrink(p) && js.receiver.onAsync == nil {
 		return stock, err
 	}
 
 	f := &future{msg: msg, ok: make(chan *jetstream.PubAck, 1), err: make(chan error, 1), placed: make(chan struct{})}
-	doubtful := !p.offloaded() && !js.async.known(p.msg)
+	doubtful := js.canShrink(p) && !js.async.known(p.msg)
 	js.async.begin()
 	go func() {
 		defer js.async.end()
-		if ack, err := js.follow(p, stock, opts, f.placed); err != nil {
+		ack, err := js.follow(p, stock, opts, f.placed)
+		if err != nil {
 			f.err <- err
 		} else {
 			f.ok <- ack
+		}
+		if js.receiver.onAsync != nil {
+			js.receiver.onAsync(msg, ack, err)
 		}
 	}()
 	if doubtful {
@@ -103,23 +116,12 @@ func (js *JetStream) follow(p packed, stock jetstream.PubAckFuture, opts []jetst
 		return js.settle(p, ack)
 	}
 	// A stock error handler is given the message with its reference, and may
-	// publish that again when it likes. The pending hold then decides at its TTL.
-	if refused(err) && !mayHaveErrHandler(js.Options()) {
+	// publish that again when it likes. nats.go does not say whether there is
+	// one, so unless ours has taken its place, the pending hold decides at its TTL.
+	if refused(err) && js.receiver.onAsync != nil {
 		js.receiver.client.abandon(p)
 	}
 	return nil, err
-}
-
-// mayHaveErrHandler reports false only if WithPublishAsyncErrHandler is certainly
-// not among opts. nats.go has no accessor for it, and should it rename the
-// field, refused bodies merely stay longer.
-func mayHaveErrHandler(opts jetstream.JetStreamOptions) bool {
-	publisher := reflect.ValueOf(opts).FieldByName("publisherOpts")
-	if publisher.Kind() != reflect.Struct {
-		return true
-	}
-	handler := publisher.FieldByName("aecb")
-	return handler.Kind() != reflect.Func || !handler.IsNil()
 }
 
 // outcome waits for a stock future, which never ends if the connection closes.

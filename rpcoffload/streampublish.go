@@ -43,6 +43,10 @@ func (js *JetStream) PublishFrom(ctx context.Context, msg *nats.Msg, body io.Rea
 // an offloaded body: that then lives until both messages have gone. Forward a
 // consumer's message before acknowledging it. Its headers go along, except the
 // expectations (Nats-Expected-*) of its first publish.
+//
+// Nats-Msg-Id goes along too, so the stream that m came from drops it as a
+// duplicate within its duplicate window. To replay m, pass [jetstream.WithMsgID]
+// with a new id.
 func (js *JetStream) Forward(ctx context.Context, subject string, m *Msg, opts ...jetstream.PublishOpt) (*jetstream.PubAck, error) {
 	o, err := m.forwarded(subject)
 	if err != nil {
