@@ -125,6 +125,6 @@ func page(ctx context.Context, src *source, q *filter, out Sink) (err error) {
 		return err
 	}
 	src.mark(batch)
-	at, _ := src.position(src.Name, resume)
+	at, _ := src.position(cmp.Or(q.File, src.Name), resume)
 	return out.Emit(wire.Result{Batch: batch, Position: &at, Last: true})
 }

@@ -170,6 +170,11 @@ func TestBrowserScrollsThroughALogInABoundedWindow(t *testing.T) {
 	eval[int](b, `all(".log")[0].scrollTop = 0`)
 	b.see(".heading", "Paused")
 	assert.NotContains(t, b.texts(logLines), "INFO line 4500.")
+	w.write("app.log", fileOf(numbered(4501, 4510)...))
+	b.press("f")
+	b.inSight("line 4510.")
+	got = b.texts(logLines)
+	assert.Equal(t, numbered(4511-len(got), 4510), got)
 
 	b.press("g")
 	b.inSight("line 1.")
@@ -235,7 +240,7 @@ func TestBrowserFilterOffersASearchRatherThanReadingEverything(t *testing.T) {
 	b.see(".edge", "9,000 loaded lines hidden")
 	b.click(".edge button", "Search the whole file")
 	b.see(".matches", "2 matches")
-	assert.Equal(t, early, b.texts(matchLines))
+	assert.Equal(t, []string{"ERROR first", "error second "}, b.texts(matchLines))
 }
 
 func TestBrowserFollowsBehindAProxyThroughBreaksAndRotation(t *testing.T) {
@@ -268,8 +273,12 @@ func TestBrowserFollowsBehindAProxyThroughBreaksAndRotation(t *testing.T) {
 	assert.Equal(t, numbered(1, 8), b.texts(logLines))
 
 	b.visit(oldLink)
-	b.see(".notice", "rotated since that link was made")
-	assert.Empty(t, b.texts(".selected"), "the same offset in another file is another line")
+	b.see(".selected", "line 2.")
+	b.see(".heading .badge", "now app.log.1")
+	require.NoError(t, os.Remove(filepath.Join(w.dir, "app.log.1")))
+	b.do(chromedp.Reload())
+	b.until(`texts(".failure, .badge").some((text) => /no longer kept|last words/.test(text))`)
+	assert.NotContains(t, b.texts(logLines), "INFO line 8.", "the same offset in another file is another line")
 
 	b.visit("#/blobs")
 	b.see("td", "logship")

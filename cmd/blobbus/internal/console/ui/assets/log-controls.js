@@ -2,10 +2,11 @@
 
 import { url } from "./api.js";
 import { h, icon } from "./dom.js";
+import { dateTime } from "./format.js";
+import { levels } from "./log-parse.js";
 
 /** @import { Query } from "./api.js" */
 /** @import { Content } from "./dom.js" */
-/** @import { Level } from "./log-parse.js" */
 /** @import { LogView } from "./log-view.js" */
 
 /** Changes parameters in the address, so that it can be shared, without leaving the page.
@@ -32,8 +33,6 @@ export function toggle(content, title, on, change, className) {
 /** Level filters, wrapping and raw JSON for a view.
  * @param {LogView} view @param {URLSearchParams} query @param {() => unknown} [filtered] */
 export function displayControls(view, query, filtered) {
-  /** @type {Level[]} */
-  const levels = ["error", "warn", "info", "debug", "other"];
   view.hidden = new Set(levels.filter((level) => query.get("hide")?.split(" ").includes(level)));
   view.raw = query.has("raw");
   view.element.classList.toggle("wrap", query.has("wrap"));
@@ -57,7 +56,46 @@ export function displayControls(view, query, filtered) {
   const raw = toggle("{ }", "Show JSON lines raw (r)", view.raw, (on) => redraw({ raw: on && 1 }, () => (view.raw = on)), "square");
   return {
     elements: [h("div", { class: "group", role: "group", "aria-label": "Levels" }, filters), h("div", { class: "group" }, wrap, raw)],
+    /** As the routes take them, or nothing if all are shown. */
+    levels: () => (view.hidden.size ? levels.filter((level) => !view.hidden.has(level)).join(",") : ""),
     keys: { w: () => wrap.click(), r: () => raw.click() },
+  };
+}
+
+/** This browser's time in RFC 3339. The zone is named because a worker would take its own.
+ * @param {number} ms */
+function zoned(ms) {
+  const east = -new Date(ms).getTimezoneOffset();
+  return dateTime(ms) + (east < 0 ? "-" : "+") + new Date(Math.abs(east) * 60_000).toISOString().slice(11, 16);
+}
+
+/** The range of time: a choice of recent spans, or any two times.
+ * @param {URLSearchParams} query @param {() => unknown} change */
+export function timePicker(query, change) {
+  const spans = { "": "Any time", "5m": "Last 5 minutes", "15m": "Last 15 minutes", "1h": "Last hour", "6h": "Last 6 hours", "1d": "Last day", "7d": "Last 7 days" };
+  const changed = () => {
+    choose();
+    change();
+  };
+  const [since, until] = [["since", "From"], ["until", "To"]].map(([name, label]) => h("input", {
+    class: "time", "aria-label": label, placeholder: `${label}: 10m, 14:02 or a date`, title: "A time with no zone is each worker's own.",
+    value: query.get(name) ?? "", spellcheck: "false", onchange: changed,
+  }));
+  /** @param {string} from @param {string} to */
+  const pick = (from, to) => {
+    [since.value, until.value] = [from, to];
+    changed();
+  };
+  /** @type {HTMLSelectElement} */
+  const span = h("select", { "aria-label": "Time", onchange: () => pick(span.value, "") },
+    Object.entries(spans).map(([value, label]) => h("option", { value }, label)), h("option", { value: "between", hidden: true }, "Between"));
+  const choose = () => (span.value = !until.value && Object.hasOwn(spans, since.value) ? since.value : "between");
+  choose();
+  return {
+    element: h("div", { class: "row" }, span, since, until),
+    state: () => ({ since: since.value.trim(), until: until.value.trim() }),
+    /** @param {number} from @param {number} to in milliseconds since the epoch */
+    set: (from, to) => pick(zoned(from), zoned(to)),
   };
 }
 
@@ -77,7 +115,6 @@ export function searchBox(label, query, submit) {
   };
   return {
     input,
-    regex,
     element: h("form", { class: "group search", role: "search", onsubmit }, icon("search"), input, matchCase, regex, context),
     /** As the page's address holds it. */
     state: () => ({ q: input.value, regex: pressed(regex) && 1, case: pressed(matchCase) && 1, context: Number(context.value) || undefined }),

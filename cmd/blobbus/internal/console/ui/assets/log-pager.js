@@ -19,8 +19,9 @@ const maxRun = 8;
 /** The most of one line that "show more" fetches. */
 const maxExpanded = 256 << 10;
 
-/** @param {string} a @param {string} b */
-export const otherFile = (a, b) => a !== "" && b !== "" && a !== b;
+/** Whether a worker that gives no positions has read another file than was meant.
+ * @param {Batch} batch @param {{position?: string, generation: string}} meant */
+export const otherFile = (batch, meant) => !meant.position && !!meant.generation && !!batch.generation && batch.generation !== meant.generation;
 
 /** @param {string} label @param {() => unknown} onclick */
 const action = (label, onclick) => h("button", { type: "button", class: "aside", onclick }, label);
@@ -29,7 +30,8 @@ export class Pager {
   view;
   /** @type {LogFile | undefined} */
   file;
-  generation = "";
+  /** Whether the worker is too old to tell levels and positions. */
+  oldWorker = false;
   /** Called whenever the window or the file changes. */
   changed = () => {};
   /** Offered beside "Load earlier lines" while a filter is on. @type {() => Child} */
@@ -41,6 +43,8 @@ export class Pager {
   #work = new AbortController();
   #busy = true;
   #following = false;
+  /** Whether the window holds the lines of a follow, so that the next one must go on from them. */
+  #followed = false;
   /** Why one end of the window does not move. @type {{above?: Content, below?: Content}} */
   #stuck = {};
 
@@ -48,7 +52,7 @@ export class Pager {
   constructor(worker, file, signal, pick) {
     this.#source = { worker, file };
     this.#page = signal;
-    this.view = new LogView({ pick, expand: (row) => this.#expand(row) });
+    this.view = new LogView({ pick, expand: (row) => this.expand(row) });
     this.view.element.addEventListener("scroll", () => this.fill(), { passive: true });
     fill(this.view.above, loading());
   }
@@ -72,16 +76,18 @@ export class Pager {
   }
 
   /** Replaces the window with the lines round an offset, or with the last ones.
-   * @param {number} [offset] @returns {Promise<Batch | undefined>} nothing if it failed */
-  async jump(offset) {
+   * @param {number} [offset] @param {string} [position] of the file that the offset is in
+   * @returns {Promise<Batch | undefined>} nothing if it failed */
+  async jump(offset, position) {
     const { view } = this;
     this.stop();
     this.#busy = true;
+    this.#followed = false;
     const signal = this.#signal;
     view.element.ariaBusy = "true";
     try {
-      const batch = await this.#fetch({ from: offset });
-      const earlier = offset === undefined || batch.atStart ? undefined : await this.#fetch({ before: batch.start });
+      const batch = await this.#fetch({ from: offset, position });
+      const earlier = offset === undefined || batch.atStart ? undefined : await this.#fetch({ before: batch.start, position: batch.position });
       view.clear();
       Object.assign(view, { atStart: (earlier ?? batch).atStart, atEnd: batch.atEnd });
       view.append(earlier ? [earlier, batch] : [batch]);
@@ -99,8 +105,8 @@ export class Pager {
       this.file = undefined;
       view.clear();
       view.update();
-      fill(view.above, failure(error, () => this.jump(offset)));
-      fill(view.below);
+      fill(view.above, failure(error, () => this.jump(offset, position)));
+      fill(view.below, position && action("Open the end of the file", () => this.jump()));
       this.changed();
       return undefined;
     } finally {
@@ -108,15 +114,21 @@ export class Pager {
     }
   }
 
-  /** Follows from the end of the file. @param {HTMLElement} status
+  /** Follows from where the last follow stopped, or else from the end of the file.
+   * @param {HTMLElement} status
    * @returns {Promise<boolean>} whether it ended by itself, rather than by stop or a jump */
   async follow(status) {
-    const jumped = this.jump();
+    this.stop();
+    let cursor = this.#followed ? this.view.rewind() : undefined;
+    const jumped = cursor ? undefined : this.jump();
     const signal = this.#signal;
-    const last = await jumped;
-    if (!last) return !signal.aborted;
-    this.#following = true;
-    await follow({ ...this.#source, cursor: last.cursor }, signal, status, this.view, (batches) => {
+    cursor ??= (await jumped)?.cursor;
+    if (!cursor) return !signal.aborted;
+    this.#following = this.#followed = true;
+    this.#stuck.below = undefined;
+    this.view.update(this.view.rows.at(-1));
+    this.view.scrollToBottom();
+    await follow({ ...this.#source, cursor }, signal, status, this.view, (batches) => {
       batches.forEach((batch) => this.#note(batch));
       this.#drawEdges();
     });
@@ -152,9 +164,9 @@ export class Pager {
     this.#stuck[side] = undefined;
     try {
       const { offset, end, partial } = edge.line;
-      const batch = await this.#fetch(side === "above" ? { before: offset } : { from: partial ? offset : end });
+      const batch = await this.#fetch({ position: edge.position, ...(side === "above" ? { before: offset } : { from: partial ? offset : end }) });
       if (view.rows.at(side === "above" ? 0 : -1) !== edge) return; // a follow has moved the window on
-      if (otherFile(batch.generation, edge.generation)) {
+      if (otherFile(batch, edge)) {
         this.#stuck[side] = ["The file has been rotated since these lines were read.", action("Open the new one", () => this.jump())];
       } else if (side === "above") {
         const stick = view.atBottom && view.atEnd;
@@ -177,7 +189,7 @@ export class Pager {
   /** @param {Batch} batch */
   #note(batch) {
     this.file = batch.file;
-    this.generation = batch.generation;
+    this.oldWorker = !batch.position;
   }
 
   /** @type {{above?: unknown, below?: unknown}} */
@@ -205,18 +217,20 @@ export class Pager {
     if (this.#following) draw("below", "following", () => "Waiting for new lines…");
     else if (!view.atEnd) draw("below", "more", () => action("Load later lines", () => this.#extend("below")));
     else if (file.lastWords) draw("below", "last", () => "The worker saved nothing after this.");
+    else if (file.name !== this.#source.file) draw("below", "rotated", () => [`The file has been rotated, and is now ${file.name}.`, action("Open the new one", () => this.jump())]);
     else draw("below", "end", () => ["End of the file.", action("Check for new lines", () => this.#extend("below"))]);
     this.changed();
   }
 
-  /** @param {Row} row */
-  async #expand(row) {
+  /** Reads a cut line again: more of it, or the part that a pattern matches.
+   * @param {Row} row @param {Query} [pattern] */
+  async expand(row, pattern) {
     try {
-      const batch = await this.#fetch({ from: row.line.offset, limit: 1, maxLine: maxExpanded });
+      const batch = await this.#fetch({ from: row.line.offset, position: row.position, limit: 1, ...(pattern ?? { maxLine: maxExpanded }) });
       const [line] = batch.lines;
-      if (!line || otherFile(batch.generation, row.generation)) throw new Error("The file has been rotated since this line was read.");
-      if (line.text === row.line.text) toast(`Lines are shown up to ${bytes(maxExpanded)}. Download the file for the rest.`);
-      else this.view.replace(row, line);
+      if (!line || otherFile(batch, row)) throw new Error("The file has been rotated since this line was read.");
+      if (line.text === row.line.text && !pattern) toast(`Lines are shown up to ${bytes(maxExpanded)}. Download the file for the rest.`);
+      else this.view.replace(row, { ...line, match: false });
     } catch (error) {
       if (!this.#page.aborted) toast(messageOf(error), "bad");
     }

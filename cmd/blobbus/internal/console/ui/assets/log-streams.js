@@ -3,7 +3,7 @@
 import { stream, subscribe, url } from "./api.js";
 import { fill, h } from "./dom.js";
 import { count } from "./format.js";
-import { badge, messageOf, muted } from "./widgets.js";
+import { badge, messageOf, muted, notice } from "./widgets.js";
 
 /** @import { Query, ServerEvent } from "./api.js" */
 /** @import { Batch, LogView } from "./log-view.js" */
@@ -11,11 +11,13 @@ import { badge, messageOf, muted } from "./widgets.js";
 
 /** With the widest context, this many matches still fit in a LogView. */
 const matchLimit = 300;
+/** How many merged lines a page has. */
+const lineLimit = 2000;
 /** A follow gathers lines for this many milliseconds, or characters, before it draws them. */
 const burstTime = 60, burstLimit = 8_000_000;
 
 /** @template T @param {ServerEvent[]} events @param {string} type @returns {T[]} */
-const only = (events, type) => events.filter((e) => e.type === type).map((e) => JSON.parse(e.data));
+export const only = (events, type) => events.filter((e) => e.type === type).map((e) => JSON.parse(e.data));
 
 /** Returns the problems of single workers, and throws one that ends the stream.
  * @param {ServerEvent[]} events */
@@ -26,37 +28,70 @@ function problemsIn(events) {
   return problems;
 }
 
-/** Runs a search at the workers, and tells its progress in status.
- * @param {Query} query @param {AbortSignal} signal @param {HTMLElement} status @param {(batches: Batch[]) => void} found
- * @returns {Promise<{matches: number, limited: boolean} | undefined>} nothing if it failed or was stopped */
-export async function search(query, signal, status, found) {
-  /** @type {string[]} */
-  const problems = [];
-  let matches = 0, limited = false, progress = "";
-  /** @param {string} text */
-  const tell = (text) => fill(status, h("strong", {}, count(matches, "match", "matches")), muted(text), problems.map((p) => badge(p, "bad", p)));
+/** A warning that names what an answer left out. */
+export class Coverage {
+  element = h("div", { class: "coverage", hidden: true });
+  /** @type {Set<string>} */
+  #notes = new Set();
+
+  get complete() {
+    return this.#notes.size === 0;
+  }
+
+  clear() {
+    this.#notes.clear();
+    this.element.hidden = true;
+  }
+
+  /** @param {ServerEvent[]} events @returns {Batch[]} */
+  read(events) {
+    const batches = /** @type {Batch[]} */ (only(events, "lines"));
+    const before = this.#notes.size;
+    for (const { worker, file, notice, reason } of batches) {
+      if (notice) this.#notes.add(`${worker}${file.name && ` / ${file.name}`}: ${reason ?? "the file is damaged, so only its start was read"}`);
+    }
+    for (const { worker, errors } of problemsIn(events)) this.#notes.add(errors[0].includes(`"${worker}"`) ? errors[0] : `${worker}: ${errors[0]}`);
+    if (this.#notes.size > before) {
+      this.element.hidden = false;
+      fill(this.element, notice("warn", h("strong", {}, "Not everything was read."), [...this.#notes].map((note) => h("div", {}, note))));
+    }
+    return batches;
+  }
+}
+
+/** Runs a search or a merge at the workers, and tells its progress in status.
+ * @param {"search" | "merge"} route @param {Query} query @param {AbortSignal} signal @param {HTMLElement} status
+ * @param {Coverage} coverage @param {(batches: Batch[]) => void} found
+ * @returns {Promise<{matches: number, cursor?: string} | undefined>} nothing if it failed or was stopped */
+export async function search(route, query, signal, status, coverage, found) {
+  let matches = 0, progress = "";
+  /** @type {string | undefined} */
+  let cursor;
+  const everyLine = route === "merge" && !query.q;
+  /** @param {string} text @param {string} [problem] */
+  const tell = (text, problem) => fill(status,
+    h("strong", {}, everyLine ? count(matches, "line") : count(matches, "match", "matches")), muted(text), problem && badge(problem, "bad", problem));
   tell("Searching…");
   try {
-    await stream(url(["logs", "search"], { ...query, limit: matchLimit }), signal, (events) => {
-      const batches = /** @type {Batch[]} */ (only(events, "lines"));
+    await stream(url(["logs", route], { ...query, limit: route === "merge" ? lineLimit : matchLimit }), signal, (events) => {
+      const batches = coverage.read(events).filter((batch) => batch.notice !== "skipped");
       for (const { lines, end, file } of batches) {
-        matches += lines.filter((line) => line.match).length;
+        // In a search by level, each entry is a match.
+        if (route === "search" && !query.q) for (const line of lines) line.match = !line.continues;
+        matches += lines.filter((line) => everyLine || line.match).length;
         // The offsets of a packed file run past its size.
-        progress = query.worker && end <= file.size && !file.name.endsWith(".gz") ? ` ${Math.floor((100 * end) / (file.size || 1))}% of ${file.name}` : "";
+        progress = query.worker && route === "search" && end <= file.size && !/\.(gz|zst|bz2|xz)$/.test(file.name) ? ` ${Math.floor((100 * end) / (file.size || 1))}% of ${file.name}` : "";
       }
-      limited ||= /** @type {{limited: boolean}[]} */ (only(events, "end")).some((end) => end.limited);
+      cursor ??= /** @type {{cursor?: string}[]} */ (only(events, "end"))[0]?.cursor;
       found(batches);
-      for (const problem of problemsIn(events)) problems.push(problem.errors[0]);
       tell(`Searching…${progress}`);
     });
   } catch (error) {
-    if (signal.aborted) return undefined;
-    problems.push(messageOf(error));
-    tell("The search did not finish.");
+    if (!signal.aborted) tell("The search did not finish.", messageOf(error));
     return undefined;
   }
-  tell(limited ? "and there may be more" : "");
-  return { matches, limited };
+  tell(cursor ? "and there may be more" : "");
+  return { matches, cursor };
 }
 
 /** Appends new lines to a view, and tells the connection's state in status. It

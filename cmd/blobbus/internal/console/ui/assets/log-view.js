@@ -4,12 +4,14 @@ import { link } from "./api.js";
 import { fill, h } from "./dom.js";
 import { bytes, count } from "./format.js";
 import { fieldLine, plainLine } from "./log-line.js";
-import { continues, parse } from "./log-parse.js";
+import { parse } from "./log-parse.js";
 
+/** @import { Query } from "./api.js" */
 /** @import { Level, Parsed, Span } from "./log-parse.js" */
 
 /** @typedef {{name: string, size: number, mtime: number, start?: number, main?: boolean, lastWords?: boolean}} LogFile */
-/** @typedef {{offset: number, end: number, text: string, number?: number, partial?: boolean, cut?: boolean, match?: boolean, spans?: Span[]}} Line */
+/** @typedef {{offset: number, end: number, text: string, number?: number, partial?: boolean, cut?: boolean, match?: boolean, spans?: Span[],
+ *   level?: Exclude<Level, "other">, exception?: boolean, continues?: boolean}} Line */
 
 /** @typedef {object} Batch
  * @property {string} worker
@@ -19,14 +21,18 @@ import { continues, parse } from "./log-parse.js";
  * @property {number} end
  * @property {boolean} atStart
  * @property {boolean} atEnd
- * @property {string} generation changes when the name comes to mean another file
+ * @property {string} [position] finds the file of these offsets again
+ * @property {string} generation stands in for it with a worker that is too old to give one
+ * @property {string} [reason] why the file was skipped
  * @property {string} [cursor]
  * @property {keyof typeof notices} [notice] */
 
 /** @typedef {object} Row
  * @property {string} worker
  * @property {string} file
+ * @property {string} [position]
  * @property {string} generation
+ * @property {string} [cursor] where a follow goes on after this row, if a batch ended with it
  * @property {Line} line
  * @property {Parsed} parsed
  * @property {boolean} [notice] the row tells of a rotation, and is not in the file
@@ -40,6 +46,7 @@ import { continues, parse } from "./log-parse.js";
 /** @typedef {object} Options
  * @property {boolean} [sources] name each line's worker
  * @property {boolean} [gaps] mark where lines are left out
+ * @property {() => Query} [query] what each line's link also holds
  * @property {(row: Row) => unknown} [pick] handles a click on a line's link
  * @property {(row: Row) => unknown} [expand] fetches more of a cut line */
 
@@ -50,22 +57,23 @@ const notices = {
   rotated: "The file was rotated. A new one starts here.",
   truncated: "The file was truncated. It starts again here.",
   gap: "Some lines were gone before they could be read.",
+  skipped: "The file was not read.",
 };
 
-/** @param {Row} row */
-export const rowLink = (row) => link(["workers", row.worker, "logs", row.file], { at: row.line.offset, gen: row.generation });
+/** Where a row is, as a page's address holds it. @param {Row} [row] */
+export const placeOf = (row) => ({ at: row?.line.offset, pos: row?.position, gen: row?.position ? undefined : row?.generation });
 
-/** @param {Row} row @returns {Level} */
+/** An entry with an exception counts as an error. @param {Row} row @returns {Level} */
 function levelOf(row) {
-  const { parsed } = row.head ?? row;
-  return parsed.level ?? (parsed.trace === "start" ? "error" : "other");
+  const { line } = row.head ?? row;
+  return line.exception ? "error" : (line.level ?? "other");
 }
 
 /** @param {Batch} batch */
 function rowsOf(batch) {
-  const common = { worker: batch.worker, file: batch.file.name, generation: batch.generation, tail: 0 };
+  const common = { worker: batch.worker, file: batch.file.name, position: batch.position, generation: batch.generation, tail: 0 };
   /** @type {Row[]} */
-  const rows = batch.lines.map((line) => ({ ...common, line, parsed: parse(line.text) }));
+  const rows = batch.lines.map((line) => ({ ...common, line, parsed: parse(line) }));
   if (batch.notice) {
     rows.unshift({ ...common, notice: true, parsed: {}, line: { offset: batch.start, end: batch.start, text: notices[batch.notice] } });
   }
@@ -93,6 +101,8 @@ export class LogView {
   element = h("div", { class: "log", tabindex: 0, role: "region", "aria-label": "Log lines" }, this.above, this.#list, this.below);
   #options;
   #height = 0;
+  /** Where a follow goes on while there is no row. @type {string | undefined} */
+  #cursor;
 
   /** @param {Options} [options] */
   constructor(options = {}) {
@@ -115,12 +125,21 @@ export class LogView {
 
   clear() {
     this.rows = [];
-    this.selected = undefined;
+    this.selected = this.#cursor = undefined;
+  }
+
+  /** Returns the cursor from which a follow continues these rows, and drops those after it. */
+  rewind() {
+    const last = this.rows.findLastIndex((row) => row.cursor);
+    this.rows.length = last + 1;
+    return this.rows[last]?.cursor ?? this.#cursor;
   }
 
   /** @param {Batch} batch */
   prepend(batch) {
-    this.rows = [...rowsOf(batch), ...this.rows];
+    const rows = rowsOf(batch);
+    if (rows.length > 0) rows[rows.length - 1].cursor = batch.cursor;
+    this.rows = [...rows, ...this.rows];
     this.update(this.rows[0]);
   }
 
@@ -133,13 +152,16 @@ export class LogView {
       const last = this.rows[i]?.line;
       if (last?.partial && !batch.notice && last.offset === batch.lines[0]?.offset) this.rows.splice(i, 1);
       for (const row of rows) this.rows.push(row);
+      const end = this.rows.at(-1);
+      if (end) end.cursor = batch.cursor;
+      else this.#cursor = batch.cursor;
     }
     this.update(stay ? undefined : this.rows.at(-1));
   }
 
   /** Puts another reading of a row's line in its place. @param {Row} row @param {Line} line */
   replace(row, line) {
-    Object.assign(row, { line, parsed: parse(line.text), drawn: undefined });
+    Object.assign(row, { line, parsed: parse(line), drawn: undefined });
     this.update();
   }
 
@@ -205,19 +227,24 @@ export class LogView {
     /** @type {Map<string, Row>} */
     const latest = new Map();
     for (const row of this.rows) {
-      const previous = latest.get(row.worker);
+      const source = `${row.worker}/${row.file}`;
+      const previous = latest.get(source);
       const head = previous?.head ?? previous;
       row.gap = !!previous && previous.line.end !== row.line.offset;
-      row.head = head && !row.gap && !row.notice && !head.notice && continues(row.parsed, head.parsed) ? head : undefined;
+      row.head = head && !row.gap && !row.notice && !head.notice && row.line.continues ? head : undefined;
       row.tail = 0;
-      if (row.head) row.head.tail++;
-      latest.set(row.worker, row);
+      if (row.head) {
+        row.head.tail++;
+        row.head.line.exception ||= row.line.exception; // a follow may have sent the head before its trace was written
+      }
+      latest.set(source, row);
     }
   }
 
   /** @param {Row} row */
   #visible(row) {
-    return row.notice || row === this.selected || (!this.hidden.has(levelOf(row)) && !row.head?.folded);
+    const wanted = !this.hidden.has(levelOf(row)) || !this.hidden.has(row.line.level ?? levelOf(row));
+    return row.notice || row === this.selected || (wanted && !row.head?.folded);
   }
 
   /** @param {Row} [centre] */
@@ -241,7 +268,7 @@ export class LogView {
   /** @param {Row} row */
   #draw(row) {
     const { line, parsed } = row;
-    const { sources, gaps, pick, expand } = this.#options;
+    const { sources, gaps, query, pick, expand } = this.#options;
     const element = (row.element ??= h("div"));
     const className = row.notice ? "line notice-line" : ["line", levelOf(row), row.head && "more", gaps && row.gap && "gap",
       gaps && (line.match ? "match" : "context"), row === this.selected && "selected"].filter(Boolean).join(" ");
@@ -261,14 +288,16 @@ export class LogView {
       event.preventDefault();
       pick(row);
     };
+    const gutter = h("a", { class: "gutter", href: link(["workers", row.worker, "logs", row.file], { ...query?.(), ...placeOf(row) }), tabindex: line.match ? 0 : -1, title: "Link to this line", onclick }, line.number);
+    const isHit = gaps || (sources && line.match);
     const more = count(row.tail, "more line");
     fill(element,
-      h("a", { class: "gutter", href: rowLink(row), tabindex: line.match ? 0 : -1, title: "Link to this line", onclick }, line.number),
+      gutter,
       source,
       row.tail > 0 && !gaps
         ? h("button", { type: "button", class: "fold", tabindex: -1, title: more, "aria-label": more, "aria-expanded": String(!row.folded), onclick: () => this.fold(row) })
         : h("span", { class: "fold" }),
-      h("span", { class: "text" },
+      h("span", { class: isHit ? "text hit" : "text", onclick: isHit ? () => getSelection()?.isCollapsed && gutter.click() : undefined },
         parsed.fields && !this.raw && !line.spans ? fieldLine(parsed.fields) : plainLine(line.text, parsed, line.spans ?? []),
         line.cut && h("span", { class: "aside" }, `cut from ${bytes(line.end - line.offset)}`),
         line.cut && expand && h("button", { type: "button", class: "aside", onclick: () => expand(row) }, "show more"),

@@ -5,14 +5,12 @@ import { fill, h, icon } from "./dom.js";
 import { bytes } from "./format.js";
 import { displayControls, remember, searchBox, toggle } from "./log-controls.js";
 import { otherFile, Pager } from "./log-pager.js";
-import { levelWords } from "./log-parse.js";
-import { search } from "./log-streams.js";
-import { LogView } from "./log-view.js";
+import { Coverage, search } from "./log-streams.js";
+import { LogView, placeOf } from "./log-view.js";
 import { onKeys } from "./shell.js";
 import { badge, copy, heading, iconButton, muted, notice } from "./widgets.js";
 
 /** @import { Query } from "./api.js" */
-/** @import { Level } from "./log-parse.js" */
 /** @import { Line, Row } from "./log-view.js" */
 /** @import { Visit } from "./shell.js" */
 
@@ -20,14 +18,18 @@ import { badge, copy, heading, iconButton, muted, notice } from "./widgets.js";
  * @param {Query} source @param {URLSearchParams} query @param {AbortSignal} signal @param {(row: Row) => unknown} open */
 function matchPane(source, query, signal, open) {
   let running = new AbortController();
-  const box = searchBox("Search this file", query, () => run());
-  const view = new LogView({ gaps: true, pick });
+  /** The levels that are searched for, when no text is. */
+  let levels = query.get("levels") ?? "";
+  const box = searchBox("Search this file", query, () => start(""));
+  const view = new LogView({ gaps: true, pick, query: box.state });
+  const coverage = new Coverage();
   const status = h("div", { class: "row grow", role: "status" });
   const element = h("section", { class: "matches", "aria-label": "Matches", hidden: true },
     h("div", { class: "bar" }, status,
       h("button", { type: "button", title: "Previous match (N)", onclick: () => step(-1) }, "Previous"),
       h("button", { type: "button", title: "Next match (n)", onclick: () => step(1) }, "Next"),
-      iconButton("close", "Close the search", () => { box.input.value = ""; run(); })),
+      iconButton("close", "Close the search", () => { box.input.value = ""; start(""); })),
+    coverage.element,
     view.element);
 
   /** @param {Row} row */
@@ -35,10 +37,6 @@ function matchPane(source, query, signal, open) {
     view.select(row, "nearest");
     open(row);
   }
-  view.element.addEventListener("click", (event) => {
-    const row = view.shown.find((r) => r.element?.querySelector(".text")?.contains(/** @type {Node} */ (event.target)));
-    if (row && getSelection()?.isCollapsed) pick(row);
-  });
 
   /** @param {1 | -1} by */
   function step(by) {
@@ -48,27 +46,31 @@ function matchPane(source, query, signal, open) {
     if (row) pick(row);
   }
 
-  /** @param {number} [from] to go on after the last match found */
-  async function run(from) {
+  /** @param {string} wanted levels */
+  function start(wanted) {
+    levels = wanted;
+    if (levels) box.input.value = "";
+    run();
+  }
+
+  /** @param {string} [cursor] to go on after the last match found */
+  async function run(cursor) {
     running.abort();
     running = new AbortController();
-    remember(box.input.value ? box.state() : { q: "", regex: "", case: "", context: "" });
-    element.hidden = !box.input.value;
+    remember({ levels, page: cursor, ...(box.input.value ? box.state() : { q: "", regex: "", case: "", context: "" }) });
+    element.hidden = !box.input.value && !levels;
+    coverage.clear();
     view.clear();
     view.update();
     fill(view.below);
     if (element.hidden) return;
     if (document.activeElement === box.input) view.element.focus(); // so that n and N work at once
-    let end = 0;
-    const result = await search({ ...source, ...box.pattern(), context: box.context(), from }, AbortSignal.any([signal, running.signal]), status, (batches) => {
-      end = batches.at(-1)?.end ?? end;
-      view.append(batches);
-    });
-    if (result?.limited) fill(view.below, h("button", { type: "button", class: "aside", onclick: () => run(end) }, "Show the next matches"));
-    else if (result?.matches === 0) fill(view.below, from ? "No later line matches." : "No line of this file matches.");
+    const result = await search("search", { ...source, ...box.pattern(), levels, context: box.context(), cursor }, AbortSignal.any([signal, running.signal]), status, coverage, (batches) => view.append(batches));
+    if (result?.cursor) fill(view.below, h("button", { type: "button", class: "aside", onclick: () => run(result.cursor) }, "Show the next matches"));
+    else if (result?.matches === 0) fill(view.below, !coverage.complete ? "No match in what could be read." : cursor ? "No later line matches." : "No line of this file matches.");
   }
-  if (box.input.value) run();
-  return { box, element, run, step };
+  if (box.input.value || levels) run(query.get("page") ?? undefined);
+  return { box, element, start, step };
 }
 
 /** @param {Visit} visit */
@@ -81,12 +83,12 @@ export function viewerPage({ args: [worker, file], query, signal }) {
   const download = h("a", { class: "button", href: url(["taskmanagers", worker, "logs", file], { download: 1 }), download: "" }, icon("download"), "Download");
   const display = displayControls(view, query, () => pager.fill());
   const followButton = toggle([icon("play"), "Follow"], "Follow new lines (f)", false, (on) => (on ? follow() : stopFollowing()), "follow");
-  const matches = matchPane({ worker, file }, query, signal, (row) => show(row.line.offset, row.generation, row.line));
+  const matches = matchPane({ worker, file }, query, signal, (row) => show(row.line.offset, row, row.line));
 
   /** @param {Row | undefined} row @param {ScrollLogicalPosition} block */
   function select(row, block) {
     view.select(row, block);
-    remember({ at: row?.line.offset, gen: row?.generation });
+    remember(placeOf(row));
   }
 
   function stopFollowing() {
@@ -99,7 +101,7 @@ export function viewerPage({ args: [worker, file], query, signal }) {
   async function follow() {
     followButton.ariaPressed = "true";
     fill(warning);
-    remember({ follow: 1, at: "", gen: "" });
+    remember({ follow: 1, ...placeOf() });
     if (!(await pager.follow(status))) return;
     followButton.ariaPressed = "false";
     remember({ follow: "" });
@@ -109,25 +111,30 @@ export function viewerPage({ args: [worker, file], query, signal }) {
   function go(offset) {
     stopFollowing();
     fill(warning);
-    remember({ at: "", gen: "" });
+    remember(placeOf());
     return pager.jump(offset);
   }
 
   /** Shows and marks the line at an offset.
-   * @param {number} offset @param {string} generation of the file that the offset is in @param {Line} [match] the line as a search found it */
-  async function show(offset, generation, match) {
-    const find = () => view.rows.find((r) => r.line.offset <= offset && offset < r.line.end && !otherFile(r.generation, generation));
+   * @param {number} offset @param {{position?: string, generation: string}} place of the file that the offset is in
+   * @param {Line} [match] the line as a search found it */
+  async function show(offset, place, match) {
     stopFollowing();
     fill(warning);
-    if (!find() && !(await pager.jump(offset))) return;
-    const row = find();
+    let row = match && view.rows.find((r) => r.line.offset === offset && r.line.text === match.text && r.generation === place.generation && !r.notice);
     if (!row) {
-      fill(warning, notice("warn", otherFile(pager.generation, generation)
-        ? ["The file has been rotated since that link was made. The line may be in ", h("a", { href: link(["workers", worker]) }, "an older file"), "."]
-        : "The line that the link names is no longer in this file."));
-      return;
+      const batch = await pager.jump(offset, place.position);
+      if (!batch) return;
+      row = view.rows.find((r) => r.line.offset <= offset && offset < r.line.end);
+      if (!row || otherFile(batch, place)) {
+        fill(warning, notice("warn", otherFile(batch, place)
+          ? ["The file has been rotated since that link was made. The line may be in ", h("a", { href: link(["workers", worker]) }, "an older file"), "."]
+          : "The line that the link names is no longer in this file."));
+        return;
+      }
     }
     if (match) view.replace(row, { ...match, number: undefined, match: false });
+    else if (matches.box.input.value) await pager.expand(row, matches.box.pattern());
     select(row, "center");
     row.element?.querySelector("mark")?.scrollIntoView({ block: "nearest", inline: "nearest" });
   }
@@ -135,21 +142,15 @@ export function viewerPage({ args: [worker, file], query, signal }) {
   pager.changed = () => {
     const info = pager.file;
     fill(about, info && muted(bytes(info.size)),
-      info?.lastWords && badge("last words", "warn", "The worker is gone. This is the tail that it saved in the store."));
+      info?.lastWords && badge("last words", "warn", "The worker is gone. This is the tail that it saved in the store."),
+      info && info.name !== file && badge(`now ${info.name}`, "info", "The file that has these lines has been rotated."),
+      info && pager.oldWorker && badge("no levels", "warn", "This worker runs an older Blobbus, which cannot tell levels or stack traces. Upgrade it."));
     download.hidden = !info;
+    download.href = url(["taskmanagers", worker, "logs", info?.name ?? file], { download: 1 });
     followButton.disabled = !!info?.lastWords;
   };
-  pager.filterAdvice = () => {
-    const words = Object.entries(levelWords).filter(([level]) => !view.hidden.has(/** @type {Level} */ (level))).map(([, w]) => w);
-    const onclick = () => {
-      // In lower case they are ordinary words, unless a field's name comes first.
-      const any = words.join("|");
-      matches.box.input.value = `(?-i:\\b(${any})\\b)|(?i:(level|lvl|severity)\\W+(${any})\\b)`;
-      matches.box.regex.ariaPressed = "true";
-      matches.run();
-    };
-    return words.length > 0 && h("button", { type: "button", class: "aside", onclick }, "Search the whole file for these levels");
-  };
+  pager.filterAdvice = () => display.levels() &&
+    h("button", { type: "button", class: "aside", onclick: () => matches.start(display.levels()) }, "Search the whole file for these levels");
 
   const share = () => copy(location.href, "Link");
   onKeys({
@@ -169,7 +170,7 @@ export function viewerPage({ args: [worker, file], query, signal }) {
   queueMicrotask(() => {
     view.element.focus();
     const at = query.get("at") ?? "";
-    if (/^\d{1,15}$/.test(at)) show(Number(at), query.get("gen") ?? "");
+    if (/^\d{1,15}$/.test(at)) show(Number(at), { position: query.get("pos") ?? undefined, generation: query.get("gen") ?? "" });
     else if (query.has("follow")) follow();
     else pager.jump();
   });

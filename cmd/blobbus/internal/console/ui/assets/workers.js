@@ -65,12 +65,15 @@ export function workerPage({ args: [id], signal }) {
   async function load() {
     const worker = /** @type {Worker} */ (await getJSON(url(["taskmanagers", id]), signal));
     fill(about, badges(worker), muted(worker.host, " · last seen ", moment(worker.timeSinceLastHeartbeat)));
-    return /** @type {{logs: LogFile[]}} */ (await getJSON(url(["taskmanagers", id, "logs"]), signal)).logs;
+    return /** @type {{logs: LogFile[], skipped?: {name: string, reason: string, lastWords?: boolean}[]}} */ (await getJSON(url(["taskmanagers", id, "logs"]), signal));
   }
-  const list = live(signal, load, (files) => {
-    if (files.length === 0) return card("", empty("file", "No log files", "The folders given to this worker with --logs hold no regular file yet."));
+  const list = live(signal, load, ({ logs: files, skipped = [] }) => {
+    const notes = skipped.filter((s) => !s.lastWords).map((s) => h("div", {}, `${s.name || id}: ${s.reason}`));
+    const left = notes.length > 0 && h("div", { class: "coverage" }, notice("warn", h("strong", {}, "Skipped"), notes));
+    if (files.length === 0) return left || card("", empty("file", "No log files", "The folders given to this worker with --logs hold no regular file yet."));
     const rows = files.filter((f) => filter.matches(f.name)).sort((a, b) => Number(!!b.main) - Number(!!a.main));
     return [
+      left,
       files.some((f) => f.lastWords) && notice("info", "This worker no longer answers. These are its last words: the tail of each log, as it last saved it in the store."),
       card("", rows.length === 0 ? empty("search", "No file matches", `This worker has ${count(files.length, "file")}.`) : table(rows, [
         ["File", (f) => h("div", { class: "row" },
