@@ -2,6 +2,7 @@ package objectstore
 
 import (
 	"context"
+	"maps"
 	"math/rand/v2"
 	"slices"
 	"sync"
@@ -29,9 +30,10 @@ type placer struct {
 func (c *Client) layout(ctx context.Context) (wire.Layout, error) {
 	p := &c.placer
 	p.mu.Lock()
-	layout, fresh := p.layout, time.Since(p.learnt) < layoutLife
+	layout, age := p.layout, time.Since(p.learnt)
 	p.mu.Unlock()
-	if fresh {
+	if age < layoutLife {
+		layout.Uptime += age
 		return layout, nil
 	}
 	layout, err := call[wire.Layout](ctx, c, wire.OpLayout, wire.None{})
@@ -49,13 +51,22 @@ func (p *placer) forgetLayout() {
 	p.learnt = time.Time{}
 }
 
-func (p *placer) avoid(bucket string, d time.Duration) {
+// avoid passes over a bucket or a BlobServer for a while.
+func (p *placer) avoid(name string, d time.Duration) {
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	if p.avoided == nil {
 		p.avoided = map[string]time.Time{}
 	}
-	p.avoided[bucket] = time.Now().Add(d)
+	now := time.Now()
+	maps.DeleteFunc(p.avoided, func(_ string, until time.Time) bool { return until.Before(now) })
+	p.avoided[name] = now.Add(d)
+}
+
+func (p *placer) avoids(name string) bool {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	return p.avoided[name].After(time.Now())
 }
 
 // pick returns a random bucket of the first list that has one in good standing,

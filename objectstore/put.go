@@ -26,8 +26,8 @@ const maxCrowded = 3
 // DefaultJob). By default that is an artifact, held until the job finishes, and
 // Put returns once its HA copy is made.
 //
-// If r can seek, as a file can, an artifact that the job has already is not
-// sent again, an upload whose bucket fails moves to another, and a change to r
+// If r can seek, as a file can, a large artifact that the job has already is
+// not sent again, an upload whose bucket fails moves to another, and a change to r
 // meanwhile is ErrChanged. Put never holds more than a few MiB of r, and after
 // a failure removes what it sent.
 //
@@ -69,6 +69,9 @@ func (c *Client) putBlob(ctx context.Context, job string, src *source, opts []Pu
 	}
 	if err := p.prepare(ctx); err != nil {
 		return Info{}, err
+	}
+	if info, err := p.inline(ctx); !errors.Is(err, errNotInline) {
+		return info, err
 	}
 	if p.turn == nil {
 		p.turn = c.NewTurn("")
@@ -231,14 +234,23 @@ func (p *put) upload(ctx context.Context) (info Info, move bool, err error) {
 		abort.Key = commit.Key()
 	}
 
-	if move = ctx.Err() == nil && p.blame(up.Bucket, err, !abort.Key.IsZero()) && p.src.rewind(); move || !p.bus.Conn().IsConnected() {
+	if move = ctx.Err() == nil && p.blame(up.Bucket, err, !abort.Key.IsZero()) && p.src.rewind(); move {
 		_ = p.send(wire.OpAbort, abort)
 	} else {
-		ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), abortLimit)
-		defer cancel()
-		_ = p.tell(ctx, wire.OpAbort, abort)
+		p.abort(ctx, abort)
 	}
 	return Info{}, move, err
+}
+
+// abort has what a failed put sent removed, and waits a moment for that.
+func (p *put) abort(ctx context.Context, req wire.Abort) {
+	if !p.bus.Conn().IsConnected() {
+		_ = p.send(wire.OpAbort, req)
+		return
+	}
+	ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), abortLimit)
+	defer cancel()
+	_ = p.tell(ctx, wire.OpAbort, req)
 }
 
 func (p *put) codec() wire.Codec {

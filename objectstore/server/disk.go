@@ -47,6 +47,11 @@ func (g diskGuard) begin(ctx context.Context, req wire.Begin) (wire.Begun, error
 
 // commit also ends a writer's wait for an HA copy that does not fit.
 func (g diskGuard) commit(ctx context.Context, req wire.Commit) (wire.Placed, error) {
+	if req.Inline != nil { // It was not announced.
+		if err := g.admit(ctx, int64(len(req.Inline.Body))); err != nil {
+			return wire.Placed{}, err
+		}
+	}
 	placed, err := holdCalls(g).commit(ctx, req)
 	if placed.Pending || errors.Is(err, wire.ErrUnavailable) || errors.Is(err, wire.ErrBucketDown) {
 		err = cmp.Or(g.check(ctx), err)

@@ -115,6 +115,18 @@ func (m *Mover) Write(ctx context.Context, up Upload) (Written, error) {
 	return w.written, err
 }
 
+// WriteOnly stores data as the only chunk of an upload that has none yet, and
+// returns its sequence.
+func (m *Mover) WriteOnly(ctx context.Context, bucket, upload string, data []byte) (uint64, error) {
+	header := jsapi.Expect("", 0)
+	header.Set(Header, describe(upload, 0, "", data))
+	seq, err := m.api.Publish(ctx, &nats.Msg{Subject: Subject(bucket, upload), Header: header, Data: data})
+	if errors.Is(err, jsapi.ErrMismatch) {
+		err = wire.Invalid("upload %s has chunks already: use a new id", upload)
+	}
+	return seq, err
+}
+
 // abandon gives the chunks in flight a moment to land, so that the abort which
 // follows a failure finds them.
 func (w *writer) abandon(cause error) {

@@ -10,6 +10,7 @@ import (
 	"crypto/sha256"
 	"errors"
 	"sync/atomic"
+	"time"
 
 	"golang.org/x/sync/errgroup"
 
@@ -32,12 +33,13 @@ type Committer struct {
 	quota    *quota.Quota
 	repairer *repair.Repairer
 	turns    *admission.Queue
+	started  time.Time
 	bytesPut atomic.Int64
 }
 
 // New returns a Committer.
 func New(cat *catalog.Catalog, q *quota.Quota, repairer *repair.Repairer) *Committer {
-	return &Committer{cat: cat, quota: q, repairer: repairer, turns: admission.New(q.Room)}
+	return &Committer{cat: cat, quota: q, repairer: repairer, turns: admission.New(q.Room), started: time.Now()}
 }
 
 // BytesPut returns the size of all the blobs that this Committer has recorded.
@@ -45,9 +47,16 @@ func (c *Committer) BytesPut() int64 { return c.bytesPut.Load() }
 
 // Commit records a blob. The caller has checked the request's hold.
 func (c *Committer) Commit(ctx context.Context, req wire.Commit) (wire.Placed, error) {
+	if req.Inline != nil {
+		return c.commitInline(ctx, req)
+	}
 	if err := c.check(req); err != nil {
 		return wire.Placed{}, err
 	}
+	return c.commit(ctx, req)
+}
+
+func (c *Committer) commit(ctx context.Context, req wire.Commit) (wire.Placed, error) {
 	for range maxRounds {
 		r, added, err := c.record(ctx, req)
 		switch {
@@ -96,9 +105,10 @@ func (c *Committer) check(req wire.Commit) error {
 func (c *Committer) record(ctx context.Context, req wire.Commit) (r *ledger.Record, added int64, err error) {
 	key := req.Key()
 	// A message's key is new unless this call is a repeat, and then the write of
-	// the record fails and the next round finds it. That saves a read.
+	// the record fails and the next round finds it. That saves a read. The
+	// same holds for an artifact whose chunk this call has just stored.
 	old := c.cat.Ledger.View.Peek(key).Record
-	if old != nil || req.Kind == wire.Artifact {
+	if old != nil || req.Kind == wire.Artifact && req.Inline == nil {
 		if old, err = c.cat.Ledger.Get(ctx, key); err != nil {
 			return nil, 0, err
 		}
@@ -126,6 +136,7 @@ func (c *Committer) create(ctx context.Context, req wire.Commit) (*ledger.Record
 	loc := *req.Location
 	chunksExist := func() error { return nil }
 	switch {
+	case req.Inline != nil: // This very call has stored the chunk.
 	case req.Kind == wire.Artifact:
 		// Check that the chunks exist before writing the record. Otherwise a
 		// delayed repeat of this commit could recreate a blob that was deleted

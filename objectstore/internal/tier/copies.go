@@ -52,6 +52,12 @@ func (b *Buckets) Write(ctx context.Context, blob Blob, sources []wire.Location,
 	return written.Location, err
 }
 
+// WriteOnly stores the only chunk of a new upload, and returns its sequence.
+func (b *Buckets) WriteOnly(ctx context.Context, loc wire.Location, data []byte) (uint64, error) {
+	seq, err := b.mover.WriteOnly(ctx, loc.Bucket, loc.Upload, data)
+	return seq, b.note(loc.Bucket, err)
+}
+
 // A Pacer slows a read down, by waiting after each chunk. It may be nil.
 type Pacer func(ctx context.Context, bytes int) error
 

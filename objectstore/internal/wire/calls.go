@@ -138,7 +138,18 @@ type Commit struct {
 	Hold     HoldSpec  `msgpack:"hold"`
 	Durable  bool      `msgpack:"durable,omitempty"` // answer only when the HA copy is made
 	Caller   Caller    `msgpack:"caller"`
-	Restore  *Restore  `msgpack:"restore,omitempty"` // for OpRestore alone
+	Restore  *Restore  `msgpack:"restore,omitempty"`     // for OpRestore alone
+	Inline   *Inline   `msgpack:"inline_body,omitempty"` // in place of Location
+}
+
+// Inline is a small body that travels with its commit, and where to store it.
+// Such a commit is sent once, to the BlobServer that [Layout] names.
+type Inline struct {
+	Bucket    string        `msgpack:"bucket"`
+	Upload    string        `msgpack:"upload"`
+	ChunkSize int           `msgpack:"chunk"`
+	Body      []byte        `msgpack:"body"`
+	Deadline  time.Duration `msgpack:"deadline"` // an uptime of that BlobServer
 }
 
 // Check accepts what a commit says that is known before the upload.
@@ -172,6 +183,8 @@ func (c Commit) Key() Key {
 type Placed struct {
 	Wait `msgpack:",inline"`
 	Info Info `msgpack:"info"`
+	// Location is where an inline body went, for asking again while the call is pending.
+	Location *Location `msgpack:"location,omitempty"`
 
 	Added int64 `msgpack:"-"` // the bytes that this very call recorded, for metrics
 }

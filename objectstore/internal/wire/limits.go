@@ -18,6 +18,7 @@ const (
 	MaxBlobSize  = 1 << 40
 	MinChunk     = 1 << 10
 	MaxChunk     = 1 << 20
+	MaxInline    = 64 << 10 // a body that travels with its commit
 	MaxIndex     = 256
 )
 

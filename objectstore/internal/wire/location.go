@@ -5,6 +5,7 @@ import (
 	"hash/crc32"
 	"regexp"
 	"strings"
+	"time"
 )
 
 // A Class is what a bucket is for. Short-lived and long-lived blobs do not
@@ -63,6 +64,9 @@ type Layout struct {
 	MaxMemory  int64              `msgpack:"max_memory"` // the largest blob for a memory bucket
 	Domain     string             `msgpack:"domain,omitempty"`
 	Turns      bool               `msgpack:"turns,omitempty"` // the BlobServer knows tickets
+	// Server names the BlobServer that answered, if it takes an [Inline] body.
+	Server string        `msgpack:"server,omitempty"`
+	Uptime time.Duration `msgpack:"uptime,omitempty"`
 }
 
 // A Codec compresses chunks. The zero Codec leaves them plain.
