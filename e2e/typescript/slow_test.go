@@ -3,6 +3,7 @@
 package typescript_test
 
 import (
+	"fmt"
 	"os"
 	"os/exec"
 	"path/filepath"
@@ -19,6 +20,7 @@ import (
 	"github.com/blobbus/blobbus/bus/embedded"
 	"github.com/blobbus/blobbus/e2e/internal/proc"
 	"github.com/blobbus/blobbus/objectstore/blobtest"
+	"github.com/blobbus/blobbus/objectstore/server"
 )
 
 func TestSlowThePackedPackageRunsItsReadme(t *testing.T) {
@@ -84,4 +86,30 @@ func TestSlowAGibibyteStreamsThroughNodeInBoundedMemory(t *testing.T) {
 			}
 		})
 	}
+}
+
+func TestSlowTheRolesPermitWhatThePackageDoes(t *testing.T) {
+	needNode(t)
+	binary, err := proc.Build(t.TempDir())
+	require.NoError(t, err)
+	users := "{user: admin, password: admin}"
+	for user, roles := range map[string]string{"both": "sender receiver", "receiver": "receiver"} {
+		granted := run(t, exec.Command(binary, strings.Fields("permissions --subject echo --namespace team --domain hub --inbox-prefix _TEAM "+roles)...))
+		users += fmt.Sprintf("\n{user: %s, password: %s, permissions: %s}", user, user, granted)
+	}
+	conf := filepath.Join(t.TempDir(), "nats.conf")
+	require.NoError(t, os.WriteFile(conf, []byte("jetstream { domain: hub }\nauthorization { users: [\n"+users+"]}"), 0o600))
+	s, err := embedded.Start(embedded.Config{ConfigFile: conf})
+	require.NoError(t, err)
+	defer s.Close()
+	nc, err := s.Connect(nats.UserInfo("admin", "admin"))
+	require.NoError(t, err)
+	defer nc.Close()
+	blobServer, err := server.Start(t.Context(), nc, server.Config{Namespace: "team", Domain: "hub"})
+	require.NoError(t, err)
+	defer blobServer.Close()
+
+	cmd := node("--test", "--test-reporter=spec", "build/roles.test.js")
+	cmd.Env = append(os.Environ(), "NATS_URL="+s.URL())
+	run(t, cmd)
 }

@@ -10,8 +10,10 @@ const decoder = new TextDecoder();
 
 export const utf8 = (text: string): Uint8Array => encoder.encode(text);
 export const text = (data: Uint8Array): string => decoder.decode(data);
-export const hex = (data: Uint8Array): string => Array.from(data, (byte) => byte.toString(16).padStart(2, "0")).join("");
-export const fromHex = (digits: string): Uint8Array => Uint8Array.from(digits.match(/../g) ?? [], (pair) => parseInt(pair, 16));
+export const hex = (data: Uint8Array): string =>
+  Array.from(data, (byte) => byte.toString(16).padStart(2, "0")).join("");
+export const fromHex = (digits: string): Uint8Array =>
+  Uint8Array.from(digits.match(/../g) ?? [], (pair) => parseInt(pair, 16));
 export const randomHex = (bytes: number): string => hex(crypto.getRandomValues(new Uint8Array(bytes)));
 
 /** Joins pieces, without a second copy of them if their total size is known. */
@@ -36,14 +38,17 @@ export async function collect(pieces: AsyncIterable<Uint8Array>, size?: number):
 
 /** Makes a stream that takes a piece only when its reader asks for one. */
 export function toStream(pieces: AsyncIterator<Uint8Array>): ReadableStream<Uint8Array> {
-  return new ReadableStream({
-    async pull(controller) {
-      const next = await pieces.next();
-      if (next.done) controller.close();
-      else controller.enqueue(next.value);
+  return new ReadableStream(
+    {
+      async pull(controller) {
+        const next = await pieces.next();
+        if (next.done) controller.close();
+        else controller.enqueue(next.value);
+      },
+      cancel: () => void pieces.return?.().catch(ignore),
     },
-    cancel: () => void pieces.return?.().catch(ignore),
-  }, { highWaterMark: 0 });
+    { highWaterMark: 0 },
+  );
 }
 
 /** Cuts a body into pieces of the sizes that its caller asks for. */
@@ -56,11 +61,17 @@ export class Reader {
       this.#buffered.push(body);
     } else if (body instanceof Blob || body instanceof ReadableStream) {
       const reader = (body instanceof Blob ? body.stream() : body).getReader();
-      this.#source = { next: () => reader.read(), return: () => reader.cancel().then(() => ({ done: true, value: undefined })) };
+      this.#source = {
+        next: () => reader.read(),
+        return: () => reader.cancel().then(() => ({ done: true, value: undefined })),
+      };
     } else if (Symbol.asyncIterator in Object(body)) {
       this.#source = body[Symbol.asyncIterator]();
     } else {
-      throw new OffloadError("invalid", "a body must be a string, a Uint8Array, a Blob, a ReadableStream or an async iterable");
+      throw new OffloadError(
+        "invalid",
+        "a body must be a string, a Uint8Array, a Blob, a ReadableStream or an async iterable",
+      );
     }
   }
 
@@ -96,7 +107,10 @@ export class Reader {
       piece = next.value;
     }
     if (!(piece instanceof Uint8Array)) {
-      throw new OffloadError("invalid", `a body's stream must give Uint8Array values, and this one gave a ${typeof piece}`);
+      throw new OffloadError(
+        "invalid",
+        `a body's stream must give Uint8Array values, and this one gave a ${typeof piece}`,
+      );
     }
     if (piece.length > limit) this.#buffered.unshift(piece.subarray(limit));
     return piece.subarray(0, limit);

@@ -1,5 +1,11 @@
 import type { JetStreamClient } from "@nats-io/jetstream";
-import type { Msg as NatsMsg, NatsConnection, PublishOptions as NatsPublishOptions, Subscription as NatsSubscription, SubscriptionOptions } from "@nats-io/nats-core";
+import type {
+  Msg as NatsMsg,
+  NatsConnection,
+  PublishOptions as NatsPublishOptions,
+  Subscription as NatsSubscription,
+  SubscriptionOptions,
+} from "@nats-io/nats-core";
 import { type Payload, randomHex } from "./bytes.js";
 import { type Callback, dispatch, iterate, overlay, type Subscription } from "./deliver.js";
 import { DirectServer } from "./direct/serve.js";
@@ -37,7 +43,10 @@ export class Client {
   constructor(nc: NatsConnection, options: ClientOptions) {
     const { namespace = "blobbus", domain } = options;
     if (!/^[\w-]+$/.test(namespace) || !/^[^\s.*>]*$/.test(domain ?? "")) {
-      throw new OffloadError("invalid", "a namespace has only letters, digits, - and _, and a domain is one token of a subject");
+      throw new OffloadError(
+        "invalid",
+        "a namespace has only letters, digits, - and _, and a domain is one token of a subject",
+      );
     }
     const link = new Link(nc, namespace);
     const store = { server: new BlobServer(link), buckets: new Buckets(link, domain) };
@@ -58,15 +67,27 @@ export class Client {
       link.nc.publish(subject, body, options);
       return;
     }
-    const step = () => send(this.#transport, "publish", subject, body, settings, ({ data, headers }) => link.nc.publish(subject, data, { ...options, headers }));
+    const step = () =>
+      send(this.#transport, "publish", subject, body, settings, ({ data, headers }) =>
+        link.nc.publish(subject, data, { ...options, headers }),
+      );
     await link.track(body instanceof Uint8Array ? this.#publishes.add(step) : this.#publishes.settled.then(step));
   }
 
   /** Subscribes, for a loop or a callback. A message whose body cannot be had goes to onError, and its requester is told. */
   subscribe(subject: string, options: SubscribeOptions = {}): Subscription {
     const { queue, max, timeout, slow, callback } = options;
-    const receiver = this.#receiver(options, queue ? sha256Hex(`${subject} ${queue}`).then((digest) => digest.slice(0, 12)) : undefined);
-    const sub = this.#transport.link.nc.subscribe(subject, { queue, max, timeout, slow, ...(callback && { callback: dispatch(receiver, callback) }) });
+    const receiver = this.#receiver(
+      options,
+      queue ? sha256Hex(`${subject} ${queue}`).then((digest) => digest.slice(0, 12)) : undefined,
+    );
+    const sub = this.#transport.link.nc.subscribe(subject, {
+      queue,
+      max,
+      timeout,
+      slow,
+      ...(callback && { callback: dispatch(receiver, callback) }),
+    });
     this.#subscriptions.add(sub);
     void sub.closed.then(() => this.#subscriptions.delete(sub));
     return overlay(sub, { [Symbol.asyncIterator]: () => iterate(receiver, sub, true) });
@@ -109,7 +130,8 @@ export class Client {
     await Promise.all([...this.#subscriptions].map((sub) => sub.drain().catch(ignore)));
     const unfinished = await link.finish();
     await link.nc.drain();
-    if (unfinished > 0) throw new OffloadError("unavailable", "the connection closed before a stalled handler or transfer had finished");
+    if (unfinished > 0)
+      throw new OffloadError("unavailable", "the connection closed before a stalled handler or transfer had finished");
   }
 
   #receiver(options?: HandlerOptions, name = Promise.resolve(randomHex(6))): Receiver {

@@ -35,7 +35,8 @@ export function wrapConsumer(receiver: Receiver, consumer: nats.Consumer): Consu
       return raw && loader.load(raw);
     },
     fetch: async (options) => (await Loader.of(receiver, consumer)).wrap(await consumer.fetch(options)),
-    consume: async ({ callback, ...options } = {}) => (await Loader.of(receiver, consumer)).wrap(await consumer.consume(options), callback),
+    consume: async ({ callback, ...options } = {}) =>
+      (await Loader.of(receiver, consumer)).wrap(await consumer.consume(options), callback),
   };
   return overlay(consumer, wrapped);
 }
@@ -53,7 +54,11 @@ class Loader {
   #source: { messages: nats.ConsumerMessages; iterator: AsyncIterator<nats.JsMsg> } | undefined;
   #reported = performance.now();
 
-  private constructor(private readonly receiver: Receiver, private readonly policy: string, private readonly ackWait: number) {}
+  private constructor(
+    private readonly receiver: Receiver,
+    private readonly policy: string,
+    private readonly ackWait: number,
+  ) {}
 
   static async of(receiver: Receiver, consumer: nats.Consumer | nats.PushConsumer): Promise<Loader> {
     // A bound push consumer may not look itself up, and is taken to have the server's defaults.
@@ -111,7 +116,7 @@ class Loader {
     const iterator = messages[Symbol.asyncIterator]();
     this.#source = { messages, iterator };
     try {
-      for (let next; !(next = await (this.#ahead.shift()?.next ?? iterator.next())).done; ) {
+      for (let next; !(next = await (this.#ahead.shift()?.next ?? iterator.next())).done;) {
         const raw = next.value;
         const end = this.receiver.transport.link.begin();
         try {
@@ -131,7 +136,13 @@ class Loader {
   /** Reports the loading message and those behind it as in progress, if that is due. */
   #keep(loading: nats.JsMsg): void {
     const { nc } = this.receiver.transport.link;
-    if (this.policy === "none" || performance.now() - this.#reported < this.ackWait / 4 || nc.isClosed() || nc.isDraining()) return;
+    if (
+      this.policy === "none" ||
+      performance.now() - this.#reported < this.ackWait / 4 ||
+      nc.isClosed() ||
+      nc.isDraining()
+    )
+      return;
     this.#reported = performance.now();
     loading.working();
     for (const { raw } of this.#ahead) raw?.working();
@@ -148,7 +159,13 @@ class Loader {
 function delivery(raw: nats.JsMsg): Delivery {
   const { redelivered, info, seq, sid, time, timestamp, timestampNanos } = raw;
   return {
-    redelivered, info, seq, sid, time, timestamp, timestampNanos,
+    redelivered,
+    info,
+    seq,
+    sid,
+    time,
+    timestamp,
+    timestampNanos,
     ack: () => raw.ack(),
     nak: (millis) => raw.nak(millis),
     working: () => raw.working(),

@@ -31,7 +31,11 @@ function drop(msg: Msg, error: unknown): void {
 }
 
 /** Yields the messages whose bodies could be had, and reports the others. */
-export async function* iterate(receiver: Receiver, source: AsyncIterable<NatsMsg>, drainWaits: boolean): AsyncGenerator<Msg> {
+export async function* iterate(
+  receiver: Receiver,
+  source: AsyncIterable<NatsMsg>,
+  drainWaits: boolean,
+): AsyncGenerator<Msg> {
   const { link } = receiver.transport;
   const endLoop = drainWaits ? link.begin() : undefined;
   try {

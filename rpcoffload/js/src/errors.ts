@@ -1,7 +1,19 @@
 /** The protocol's error codes. A peer's own code may also arrive. */
 export type ErrorCode =
-  | "not_found" | "lost" | "corrupt" | "unavailable" | "bucket_down" | "no_server" | "full"
-  | "overloaded" | "expired" | "denied" | "invalid" | "version" | "too_large" | "failed"
+  | "not_found"
+  | "lost"
+  | "corrupt"
+  | "unavailable"
+  | "bucket_down"
+  | "no_server"
+  | "full"
+  | "overloaded"
+  | "expired"
+  | "denied"
+  | "invalid"
+  | "version"
+  | "too_large"
+  | "failed"
   | (string & {});
 
 /** A failure to send or receive an offloaded body. */

@@ -18,24 +18,30 @@ export type StoredMsg = Received & Pick<nats.StoredMsg, "seq" | "time" | "timest
 
 type Replace<T, Members> = Omit<T, keyof Members> & Members;
 
-export type Stream = Replace<nats.Stream, {
-  getConsumer(...args: Parameters<nats.Stream["getConsumer"]>): Promise<Consumer>;
-  getPushConsumer(...args: Parameters<nats.Stream["getPushConsumer"]>): Promise<PushConsumer>;
-  getMessage(query: nats.MsgRequest): Promise<StoredMsg | null>;
-  best(): Promise<Stream>;
-}>;
+export type Stream = Replace<
+  nats.Stream,
+  {
+    getConsumer(...args: Parameters<nats.Stream["getConsumer"]>): Promise<Consumer>;
+    getPushConsumer(...args: Parameters<nats.Stream["getPushConsumer"]>): Promise<PushConsumer>;
+    getMessage(query: nats.MsgRequest): Promise<StoredMsg | null>;
+    best(): Promise<Stream>;
+  }
+>;
 
 /** A JetStream client for messages of any size. */
-export type JetStream = Replace<nats.JetStreamClient, {
-  publish(subject: string, payload?: Payload, options?: JetStreamPublishOptions): Promise<nats.PubAck>;
-  streams: { get(name: string): Promise<Stream> };
-  consumers: {
-    get(...args: Parameters<nats.Consumers["get"]>): Promise<Consumer>;
-    getConsumerFromInfo(info: nats.ConsumerInfo): Consumer;
-    getPushConsumer(...args: Parameters<nats.Consumers["getPushConsumer"]>): Promise<PushConsumer>;
-    getBoundPushConsumer(options: nats.BoundPushConsumerOptions): Promise<PushConsumer>;
-  };
-}>;
+export type JetStream = Replace<
+  nats.JetStreamClient,
+  {
+    publish(subject: string, payload?: Payload, options?: JetStreamPublishOptions): Promise<nats.PubAck>;
+    streams: { get(name: string): Promise<Stream> };
+    consumers: {
+      get(...args: Parameters<nats.Consumers["get"]>): Promise<Consumer>;
+      getConsumerFromInfo(info: nats.ConsumerInfo): Consumer;
+      getPushConsumer(...args: Parameters<nats.Consumers["getPushConsumer"]>): Promise<PushConsumer>;
+      getBoundPushConsumer(options: nats.BoundPushConsumerOptions): Promise<PushConsumer>;
+    };
+  }
+>;
 
 const MESSAGE_EXCEEDS_MAXIMUM = 10054;
 
@@ -43,13 +49,15 @@ export function wrapJetStream(receiver: Receiver, js: nats.JetStreamClient): Jet
   const order = new Sequence();
   const { consumers } = js;
   const wrapped: Pick<JetStream, "publish" | "streams" | "consumers"> = {
-    publish: (subject, payload, options) => receiver.transport.link.track(publish(receiver, js, order, subject, encoded(payload), options)),
+    publish: (subject, payload, options) =>
+      receiver.transport.link.track(publish(receiver, js, order, subject, encoded(payload), options)),
     streams: { get: async (name) => wrapStream(receiver, await js.streams.get(name)) },
     consumers: {
       get: async (...args) => wrapConsumer(receiver, await consumers.get(...args)),
       getConsumerFromInfo: (info) => wrapConsumer(receiver, consumers.getConsumerFromInfo(info)),
       getPushConsumer: async (...args) => wrapPushConsumer(receiver, await consumers.getPushConsumer(...args)),
-      getBoundPushConsumer: async (options) => wrapPushConsumer(receiver, await consumers.getBoundPushConsumer(options)),
+      getBoundPushConsumer: async (options) =>
+        wrapPushConsumer(receiver, await consumers.getBoundPushConsumer(options)),
     },
   };
   return overlay(js, wrapped);
@@ -77,7 +85,14 @@ function apiCode(error: unknown): unknown {
   return error instanceof Error && "apiError" in error && "code" in error ? error.code : undefined;
 }
 
-async function publish(receiver: Receiver, js: nats.JetStreamClient, order: Sequence, subject: string, body: Exclude<Payload, string>, options?: JetStreamPublishOptions) {
+async function publish(
+  receiver: Receiver,
+  js: nats.JetStreamClient,
+  order: Sequence,
+  subject: string,
+  body: Exclude<Payload, string>,
+  options?: JetStreamPublishOptions,
+) {
   const { transport } = receiver;
   const settings: Settings = merge(receiver.settings, { ...options, ttl: undefined });
   const heldUntil = performance.now() + (settings.ttl ?? DEFAULT_TTL);
@@ -88,7 +103,9 @@ async function publish(receiver: Receiver, js: nats.JetStreamClient, order: Sequ
       ack = await js.publish(subject, packed.data, { ...options, headers: packed.headers });
     } catch (error) {
       // The stream's own limit, or the headers that the options add, may be what the message is over.
-      const overLimit = apiCode(error) === MESSAGE_EXCEEDS_MAXIMUM || (error instanceof InvalidArgumentError && error.message.includes("max_payload"));
+      const overLimit =
+        apiCode(error) === MESSAGE_EXCEEDS_MAXIMUM ||
+        (error instanceof InvalidArgumentError && error.message.includes("max_payload"));
       if (overLimit && !packed.held && !settings.receiveOnly && packed.data.length > OFFLOADED_SIZE) {
         return finish(await offload(transport, "stream", subject, packed.data, settings));
       }
@@ -105,12 +122,18 @@ async function publish(receiver: Receiver, js: nats.JetStreamClient, order: Sequ
 
   const bind = async (held: object, { stream, seq, domain = "" }: nats.PubAck) => {
     const late = performance.now() > heldUntil;
-    await transport.store.server.call("bind", { ...held, stream, sequence: seq, domain }, AbortSignal.timeout(5000)).catch((cause: unknown) => {
-      // If no BlobServer hears this, the hold finds the message by itself, unless it ran out first.
-      if (!late && !hasCode(cause, "not_found", "invalid")) return;
-      const code = cause instanceof OffloadError ? cause.code : "unavailable";
-      throw new OffloadError(code, `message ${seq} is in the stream ${stream}, but its body could not be kept for it`, { cause });
-    });
+    await transport.store.server
+      .call("bind", { ...held, stream, sequence: seq, domain }, AbortSignal.timeout(5000))
+      .catch((cause: unknown) => {
+        // If no BlobServer hears this, the hold finds the message by itself, unless it ran out first.
+        if (!late && !hasCode(cause, "not_found", "invalid")) return;
+        const code = cause instanceof OffloadError ? cause.code : "unavailable";
+        throw new OffloadError(
+          code,
+          `message ${seq} is in the stream ${stream}, but its body could not be kept for it`,
+          { cause },
+        );
+      });
   };
 
   if (order.idle && fits(transport.link, body, settings)) {

@@ -1,4 +1,11 @@
-import { type Msg, type MsgHdrs, type NatsConnection, NoRespondersError, PermissionViolationError, TimeoutError } from "@nats-io/nats-core";
+import {
+  type Msg,
+  type MsgHdrs,
+  type NatsConnection,
+  NoRespondersError,
+  PermissionViolationError,
+  TimeoutError,
+} from "@nats-io/nats-core";
 import { MiB } from "./bytes.js";
 import { ignore, OffloadError } from "./errors.js";
 import { Budget, sleep } from "./waiting.js";
@@ -21,7 +28,10 @@ export class Link {
   #unfinished = 0;
   #progress = 0;
 
-  constructor(readonly nc: NatsConnection, readonly namespace: string) {
+  constructor(
+    readonly nc: NatsConnection,
+    readonly namespace: string,
+  ) {
     void this.#follow();
   }
 
@@ -43,7 +53,11 @@ export class Link {
 
   /** Publishes a message whose loss a TTL or the sweep covers for. */
   notify(subject: string, data: Uint8Array | string): Promise<void> {
-    return this.track(this.online().then(() => this.nc.publish(subject, data)).catch(ignore));
+    return this.track(
+      this.online()
+        .then(() => this.nc.publish(subject, data))
+        .catch(ignore),
+    );
   }
 
   /** Makes a request. See {@link watch} for the silence. */
@@ -139,11 +153,15 @@ export function noResponders(error: unknown): boolean {
 /** Gives an error of nats.js its code in the protocol. */
 export function explain(subject: string, error: unknown): unknown {
   if (error instanceof OffloadError) return error;
-  if (error instanceof PermissionViolationError || (error instanceof Error && error.cause instanceof PermissionViolationError)) {
+  if (
+    error instanceof PermissionViolationError ||
+    (error instanceof Error && error.cause instanceof PermissionViolationError)
+  ) {
     return new OffloadError("denied", `NATS denies this user ${subject}: "blobbus permissions" prints what it needs`);
   }
   // The cause is made anew, because the original names the subject, which may be a secret.
-  if (noResponders(error)) return new OffloadError("unavailable", `nobody answers ${subject}`, { cause: new NoRespondersError(subject) });
+  if (noResponders(error))
+    return new OffloadError("unavailable", `nobody answers ${subject}`, { cause: new NoRespondersError(subject) });
   if (error instanceof TimeoutError) return new OffloadError("unavailable", `nobody answered ${subject} in time`);
   return error;
 }

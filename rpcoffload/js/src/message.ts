@@ -12,25 +12,31 @@ export type RespondOptions = PublishOptions & SendOptions & Abortable;
 /** What every received message has: its subject, its headers and its body, as they were sent. */
 export class Received {
   readonly subject: string;
-  readonly headers: MsgHdrs | undefined;
 
   /** @internal */
   readonly receiver: Receiver;
   readonly #body: Uint8Array | RemoteBody | Error;
+  readonly #content: Content;
+  #headers: MsgHdrs | undefined;
   #data: Uint8Array | undefined;
 
   /** @internal */
   constructor(receiver: Receiver, raw: Content & { subject: string }) {
     this.receiver = receiver;
     this.subject = raw.subject;
-    this.headers = unmarked(raw.headers);
+    this.#content = raw;
     this.#body = unpack(receiver, raw);
     if (this.#body instanceof Uint8Array && !receiver.settings.streaming) this.#data = this.#body;
   }
 
+  get headers(): MsgHdrs | undefined {
+    return (this.#headers ??= unmarked(this.#content.headers));
+  }
+
   /** The body. With the streaming option, call load() first. */
   get data(): Uint8Array {
-    if (!this.#data) throw new OffloadError("invalid", "with the streaming option, call load() or stream() to get a message's body");
+    if (!this.#data)
+      throw new OffloadError("invalid", "with the streaming option, call load() or stream() to get a message's body");
     return this.#data;
   }
 
@@ -119,15 +125,24 @@ export class Msg extends Received {
     const settings = merge({ ...this.receiver.settings, receivers: 1 }, options);
     const body = encoded(payload);
     this.#answered = true;
-    if (this.#replies?.idle !== false && fits(transport.link, body, settings)) return Promise.resolve(this.#raw.respond(body, options));
+    if (this.#replies?.idle !== false && fits(transport.link, body, settings))
+      return Promise.resolve(this.#raw.respond(body, options));
 
-    const publish = (packed: Packed) => this.#raw.respond(packed.data, { ...options, headers: packed.headers, reply: options?.reply ?? packed.reply });
+    const publish = (packed: Packed) =>
+      this.#raw.respond(packed.data, { ...options, headers: packed.headers, reply: options?.reply ?? packed.reply });
     const sent = (this.#replies ??= new Sequence()).add(() => send(transport, "reply", reply, body, settings, publish));
-    return handled(transport.link.track(sent.then(() => true, (error: unknown) => {
-      this.#tell(error);
-      report(this.receiver, error, this.subject);
-      throw error;
-    })));
+    return handled(
+      transport.link.track(
+        sent.then(
+          () => true,
+          (error: unknown) => {
+            this.#tell(error);
+            report(this.receiver, error, this.subject);
+            throw error;
+          },
+        ),
+      ),
+    );
   }
 
   /** Replies with a service's error, as a message of @nats-io/services does. */

@@ -50,16 +50,27 @@ export const DEFAULT_TTL = 300_000;
 /** The longest time that a timer can wait: about 24 days. */
 export const MAX_MILLIS = 2 ** 31 - 1;
 
-const RANGES = [["receivers", 0, 2 ** 31], ["ttl", 1, MAX_MILLIS], ["threshold", 1, Infinity], ["maxSize", 1, Infinity]] as const;
+const RANGES = [
+  ["receivers", 0, 2 ** 31],
+  ["ttl", 1, MAX_MILLIS],
+  ["threshold", 1, Infinity],
+  ["maxSize", 1, Infinity],
+] as const;
 
 /** Lays a call's options over the defaults. One that is undefined leaves its default in force. */
-export function merge<T extends SendOptions & ReceiveOptions>(defaults: ClientOptions, options?: T): ClientOptions & Partial<T> {
+export function merge<T extends SendOptions & ReceiveOptions>(
+  defaults: ClientOptions,
+  options?: T,
+): ClientOptions & Partial<T> {
   const merged = { ...defaults } as ClientOptions & Partial<T>;
   for (const name in options) if (options[name] !== undefined) Object.assign(merged, { [name]: options[name] });
   for (const [name, least, most] of RANGES) {
     const value = merged[name];
     if (value !== undefined && !(Number.isInteger(value) && value >= least && value <= most)) {
-      throw new OffloadError("invalid", `the option ${name} is ${value}, and must be a whole number from ${least} to ${most}`);
+      throw new OffloadError(
+        "invalid",
+        `the option ${name} is ${value}, and must be a whole number from ${least} to ${most}`,
+      );
     }
   }
   return merged;

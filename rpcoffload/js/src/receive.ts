@@ -29,13 +29,23 @@ export function report({ settings }: Receiver, error: unknown, subject: string):
 
 /** Looks at a message without any network, and returns its body, the way to it, or why there is none. */
 export function unpack(receiver: Receiver, content: Content): Uint8Array | RemoteBody | Error {
-  if (isPlain(content)) return content.data;
+  try {
+    if (isPlain(content)) return content.data;
+  } catch (cause) {
+    // nats.js parses headers on first use. A malformed one must not stop a receiver that never looks at it.
+    return hasMagic(content.data)
+      ? new OffloadError("invalid", "the message has a malformed header", { cause })
+      : content.data;
+  }
   const failure = decodeFailure(content, true);
   if (failure) return failure;
   const [line, ...others] = content.headers?.values(REF_HEADER) ?? [];
   if (line === undefined && !isStub(content.data)) return content.data;
   if (line === undefined || others.length > 0) {
-    return new OffloadError("invalid", `an offloaded message needs exactly one ${REF_HEADER} header: something on its way changed its headers`);
+    return new OffloadError(
+      "invalid",
+      `an offloaded message needs exactly one ${REF_HEADER} header: something on its way changed its headers`,
+    );
   }
   try {
     const ref = parseReference(receiver.transport.link.namespace, line);
@@ -57,7 +67,10 @@ export class RemoteBody {
   #reads = 0;
   #ack: "no" | "due" | "sent" = "no";
 
-  constructor(private readonly receiver: Receiver, private readonly ref: Reference) {
+  constructor(
+    private readonly receiver: Receiver,
+    private readonly ref: Reference,
+  ) {
     this.ackWhenRead = !receiver.settings.manualAck;
   }
 
@@ -73,7 +86,8 @@ export class RemoteBody {
   accept(limit = this.receiver.settings.maxSize ?? Infinity): void {
     checkLimit(this.ref.size ?? 0, limit);
     if (!("source" in this.ref)) return;
-    if (this.#ack === "sent") throw new OffloadError("not_found", "the direct body has been acknowledged, and cannot be read again");
+    if (this.#ack === "sent")
+      throw new OffloadError("not_found", "the direct body has been acknowledged, and cannot be read again");
     this.#puller ??= new Puller(this.receiver.transport.link, this.ref, this.receiver.settings.ttl ?? DEFAULT_TTL);
   }
 
@@ -148,7 +162,8 @@ export class RemoteBody {
 
   async *#unwrap(limit: number, signal: AbortSignal): AsyncGenerator<Uint8Array> {
     const { ref } = this;
-    const travelling = "key" in ref ? download(this.receiver.transport.store, ref, signal) : (this.#puller as Puller).read(signal);
+    const travelling =
+      "key" in ref ? download(this.receiver.transport.store, ref, signal) : (this.#puller as Puller).read(signal);
     let pieces: AsyncIterable<Uint8Array> = travelling;
     if (ref.seal) pieces = unseal(new Reader(pieces), ref.seal);
     if (ref.encoding) pieces = decompress(pieces);
@@ -160,7 +175,8 @@ export class RemoteBody {
         checkLimit(size, limit);
         if (piece.length > 0) yield piece;
       }
-      if (size !== (ref.size ?? size)) throw new OffloadError("corrupt", "the body does not have the size that its reference gives");
+      if (size !== (ref.size ?? size))
+        throw new OffloadError("corrupt", "the body does not have the size that its reference gives");
     } finally {
       void travelling.return(undefined);
     }
@@ -168,7 +184,8 @@ export class RemoteBody {
 }
 
 function checkLimit(size: number, limit: number): void {
-  if (size > limit) throw new OffloadError("too_large", `the body is over the receiver's limit of ${limit} bytes: raise maxSize`);
+  if (size > limit)
+    throw new OffloadError("too_large", `the body is over the receiver's limit of ${limit} bytes: raise maxSize`);
 }
 
 /** Decompresses a body, and tells damage in the gzip stream from a failure to fetch it. */

@@ -1,4 +1,9 @@
-import { type Msg as NatsMsg, type RequestManyOptions as NatsManyOptions, type RequestOptions as NatsOptions, TimeoutError } from "@nats-io/nats-core";
+import {
+  type Msg as NatsMsg,
+  type RequestManyOptions as NatsManyOptions,
+  type RequestOptions as NatsOptions,
+  TimeoutError,
+} from "@nats-io/nats-core";
 import type { Payload } from "./bytes.js";
 import { ignore, OffloadError } from "./errors.js";
 import { Msg } from "./message.js";
@@ -21,7 +26,10 @@ const MAX_LINGERING = 1024;
 export class Requester {
   #lingering = 0;
 
-  constructor(private readonly receiver: Receiver, private readonly publishes: Sequence) {}
+  constructor(
+    private readonly receiver: Receiver,
+    private readonly publishes: Sequence,
+  ) {}
 
   async request(subject: string, payload: Payload | undefined, options: RequestOptions = {}): Promise<Msg> {
     const { transport } = this.receiver;
@@ -38,7 +46,11 @@ export class Requester {
       if (!this.publishes.idle) await abortable(this.publishes.settled, signal);
       packed = await pack(transport, "request", subject, encoded(payload), { ...settings, signal });
       const linger = this.#lingering < MAX_LINGERING ? LINGER : 0;
-      answer = transport.link.nc.request(subject, packed.data, { ...options, headers: packed.headers, timeout: timeout + linger });
+      answer = transport.link.nc.request(subject, packed.data, {
+        ...options,
+        headers: packed.headers,
+        timeout: timeout + linger,
+      });
       reply = new Msg(receiver, await abortable(answer, signal));
       if (!reply.ready) await reply.admit(signal);
       return reply;
@@ -55,14 +67,21 @@ export class Requester {
     }
   }
 
-  async requestMany(subject: string, payload: Payload | undefined, options: RequestManyOptions = {}): Promise<AsyncIterable<Msg>> {
+  async requestMany(
+    subject: string,
+    payload: Payload | undefined,
+    options: RequestManyOptions = {},
+  ): Promise<AsyncIterable<Msg>> {
     const { transport } = this.receiver;
     const ttl = Math.max(DEFAULT_TTL, Math.ceil(options.maxWait ?? 0));
     const settings = merge({ ttl, ...this.receiver.settings, receivers: 0 }, options);
     await abortable(this.publishes.settled, options.signal);
     const packed = await pack(transport, "request", subject, encoded(payload), settings);
     try {
-      const replies = await transport.link.nc.requestMany(subject, packed.data, { ...options, headers: packed.headers });
+      const replies = await transport.link.nc.requestMany(subject, packed.data, {
+        ...options,
+        headers: packed.headers,
+      });
       packed.detach();
       return this.#replies({ ...this.receiver, settings }, replies[Symbol.asyncIterator](), packed, options.signal);
     } catch (error) {
@@ -71,10 +90,15 @@ export class Requester {
     }
   }
 
-  async *#replies(receiver: Receiver, source: AsyncIterator<NatsMsg>, request: Packed, signal?: AbortSignal): AsyncGenerator<Msg> {
+  async *#replies(
+    receiver: Receiver,
+    source: AsyncIterator<NatsMsg>,
+    request: Packed,
+    signal?: AbortSignal,
+  ): AsyncGenerator<Msg> {
     let pending: Promise<IteratorResult<NatsMsg>> | undefined;
     try {
-      for (let next; !(next = await abortable((pending = source.next()), signal)).done; ) {
+      for (let next; !(next = await abortable((pending = source.next()), signal)).done;) {
         pending = undefined;
         const reply = new Msg(receiver, next.value);
         try {
@@ -91,7 +115,8 @@ export class Requester {
       request.abandon();
       // The replies that nobody is going to read end with the request's maxWait.
       const discard = async () => {
-        for (let next = await (pending ?? source.next()); !next.done; next = await source.next()) new Msg(receiver, next.value).ack();
+        for (let next = await (pending ?? source.next()); !next.done; next = await source.next())
+          new Msg(receiver, next.value).ack();
       };
       discard().catch(ignore);
     }

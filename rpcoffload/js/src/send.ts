@@ -7,7 +7,17 @@ import type { Link } from "./link.js";
 import { type Abortable, type ClientOptions, DEFAULT_TTL } from "./options.js";
 import { put, type Store } from "./store/upload.js";
 import { abortable } from "./waiting.js";
-import { type Content, copyHeaders, headerSize, isPlain, isStub, oneLine, REF_HEADER, STUB, unmarked } from "./wire/marks.js";
+import {
+  type Content,
+  copyHeaders,
+  headerSize,
+  isPlain,
+  isStub,
+  oneLine,
+  REF_HEADER,
+  STUB,
+  unmarked,
+} from "./wire/marks.js";
 import { formatReference, type Reference } from "./wire/reference.js";
 import { seal, sealedHold, sealedSize, unsealedSize } from "./wire/seal.js";
 
@@ -46,11 +56,21 @@ function room(link: Link, settings: Settings): number {
 
 /** Reports whether a message goes to nats.js just as it is. */
 export function fits(link: Link, body: Payload, settings: Settings): body is Uint8Array {
-  return body instanceof Uint8Array && body.length <= room(link, settings) && isPlain({ data: body, headers: settings.headers });
+  return (
+    body instanceof Uint8Array &&
+    body.length <= room(link, settings) &&
+    isPlain({ data: body, headers: settings.headers })
+  );
 }
 
 /** Readies a message for the wire, and offloads its body if that does not fit. */
-export async function pack(transport: Transport, pattern: Pattern, subject: string, payload: Exclude<Payload, string>, settings: Settings): Promise<Packed> {
+export async function pack(
+  transport: Transport,
+  pattern: Pattern,
+  subject: string,
+  payload: Exclude<Payload, string>,
+  settings: Settings,
+): Promise<Packed> {
   const limit = room(transport.link, settings);
   let body = payload instanceof Uint8Array ? payload : new Reader(payload);
   const cancel = body instanceof Reader ? body.cancel.bind(body) : ignore;
@@ -62,9 +82,13 @@ export async function pack(transport: Transport, pattern: Pattern, subject: stri
       else body.unread(head);
     }
     if (body instanceof Uint8Array && isStub(body)) {
-      throw new OffloadError("invalid", `the body for ${subject} is a stub: receive its message with this package before you send it on`);
+      throw new OffloadError(
+        "invalid",
+        `the body for ${subject} is a stub: receive its message with this package before you send it on`,
+      );
     }
-    if (body instanceof Uint8Array && body.length <= limit) return { data: body, headers: unmarked(settings.headers), abandon: ignore, detach: ignore };
+    if (body instanceof Uint8Array && body.length <= limit)
+      return { data: body, headers: unmarked(settings.headers), abandon: ignore, detach: ignore };
     return await offload(transport, pattern, subject, body, settings, cancel);
   } catch (error) {
     cancel();
@@ -73,21 +97,37 @@ export async function pack(transport: Transport, pattern: Pattern, subject: stri
 }
 
 /** Puts a body where it waits for its receivers. A direct body calls cancel when it is freed. */
-export async function offload(transport: Transport, pattern: Pattern, subject: string, body: Uint8Array | Reader, settings: Settings, cancel: () => void = ignore): Promise<Packed> {
+export async function offload(
+  transport: Transport,
+  pattern: Pattern,
+  subject: string,
+  body: Uint8Array | Reader,
+  settings: Settings,
+  cancel: () => void = ignore,
+): Promise<Packed> {
   const { link } = transport;
   const headers = copyHeaders(settings.headers);
   checkSendable(link, subject, headers, settings);
   const size = body instanceof Uint8Array ? body.length : undefined;
   const key = settings.sealed ? randomHex(32) : undefined;
-  if (key) body = body instanceof Uint8Array ? await collect(seal(new Reader(body), key), sealedSize(body.length)) : new Reader(seal(body, key));
+  if (key)
+    body =
+      body instanceof Uint8Array
+        ? await collect(seal(new Reader(body), key), sealedSize(body.length))
+        : new Reader(seal(body, key));
 
   let placed: Omit<Packed, "data"> & { ref: Reference };
   if (settings.direct && (pattern === "request" || pattern === "reply")) {
     const { receivers = 0, ttl = DEFAULT_TTL, signal } = settings;
-    if (size === undefined && receivers !== 1) throw new OffloadError("invalid", "a direct body from a stream has one receiver: pass bytes, or turn direct off");
+    if (size === undefined && receivers !== 1)
+      throw new OffloadError("invalid", "a direct body from a stream has one receiver: pass bytes, or turn direct off");
     const offer = await transport.direct.offer(body, { receivers, ttl, signal, isReply: pattern === "reply" }, cancel);
     const wrapped = key && size !== undefined ? sealedSize(size) : undefined;
-    placed = { ref: { ...offer.ref, size, wrapped, seal: key }, abandon: offer.free, detach: key ? ignore : offer.detach };
+    placed = {
+      ref: { ...offer.ref, size, wrapped, seal: key },
+      abandon: offer.free,
+      detach: key ? ignore : offer.detach,
+    };
     if (pattern === "reply") placed.reply = offer.ref.source;
   } else {
     placed = await storeBody(transport.store, pattern, subject, body, key, settings);
@@ -105,33 +145,69 @@ function checkSendable(link: Link, subject: string, headers: MsgHdrs, settings: 
   if (link.nc.isClosed()) throw new ClosedConnectionError();
   if (!/^\S+$/.test(subject)) throw new InvalidSubjectError(subject);
   if (settings.receiveOnly) {
-    throw new OffloadError("too_large", `the message for ${subject} is over max_payload, and this client is receive-only: drop that option once every receiver has a library`);
+    throw new OffloadError(
+      "too_large",
+      `the message for ${subject} is over max_payload, and this client is receive-only: drop that option once every receiver has a library`,
+    );
   }
   if (headerSize(headers) + OFFLOADED_SIZE > link.maxPayload) {
-    throw new OffloadError("too_large", `the headers for ${subject} take ${headerSize(headers)} of ${link.maxPayload} bytes, and only a body can be offloaded`);
+    throw new OffloadError(
+      "too_large",
+      `the headers for ${subject} take ${headerSize(headers)} of ${link.maxPayload} bytes, and only a body can be offloaded`,
+    );
   }
 }
 
-async function storeBody(store: Store, pattern: Pattern, subject: string, body: Uint8Array | Reader, sealKey: string | undefined, settings: Settings) {
+async function storeBody(
+  store: Store,
+  pattern: Pattern,
+  subject: string,
+  body: Uint8Array | Reader,
+  sealKey: string | undefined,
+  settings: Settings,
+) {
   const forStream = pattern === "stream";
   const secret = sealKey && randomHex(16);
   const name = secret ? await sealedHold(secret) : "delivery";
   const receivers = forStream ? 0 : settings.receivers;
-  const { key, hint, size } = await put(store, body, {
-    job: settings.job || "default",
-    label: utf8(subject).length <= 256 ? oneLine(subject) : undefined,
-    durable: forStream || Boolean(settings.durable),
-    hold: { name, secret, receivers, ttl: (settings.ttl ?? DEFAULT_TTL) * 1e6, [forStream ? "subject" : "published"]: subject },
-  }, settings.signal);
+  const { key, hint, size } = await put(
+    store,
+    body,
+    {
+      job: settings.job || "default",
+      label: utf8(subject).length <= 256 ? oneLine(subject) : undefined,
+      durable: forStream || Boolean(settings.durable),
+      hold: {
+        name,
+        secret,
+        receivers,
+        ttl: (settings.ttl ?? DEFAULT_TTL) * 1e6,
+        [forStream ? "subject" : "published"]: subject,
+      },
+    },
+    settings.signal,
+  );
 
   const acknowledgement = receivers ? (secret ? { secret } : { hold: name }) : {};
   const sizes = sealKey ? { size: unsealedSize(size), wrapped: size, seal: sealKey } : { size };
   const held = { key, hold: name, secret };
-  return { ref: { key, hint, ...sizes, ...acknowledgement }, held, abandon: () => void store.server.tell("release", held), detach: ignore };
+  return {
+    ref: { key, hint, ...sizes, ...acknowledgement },
+    held,
+    abandon: () => void store.server.tell("release", held),
+    detach: ignore,
+  };
 }
 
 /** Packs a message and hands it to publish. */
-export async function send(transport: Transport, pattern: Pattern, subject: string, body: Exclude<Payload, string>, settings: Settings, publish: (packed: Packed) => void): Promise<void> {
+export async function send(
+  transport: Transport,
+  pattern: Pattern,
+  subject: string,
+  body: Exclude<Payload, string>,
+  settings: Settings,
+  publish: (packed: Packed) => void,
+): Promise<void> {
   const packed = await pack(transport, pattern, subject, body, settings);
   try {
     publish(packed);

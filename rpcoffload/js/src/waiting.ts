@@ -54,7 +54,7 @@ export class Backoff {
 
 /** Repeats a step while it fails with the code "unavailable". */
 export async function retry<T>(step: () => Promise<T>, signal?: AbortSignal): Promise<T> {
-  for (const backoff = new Backoff(); ; ) {
+  for (const backoff = new Backoff(); ;) {
     signal?.throwIfAborted();
     try {
       return await abortable(step(), signal);
@@ -99,7 +99,7 @@ export class Budget {
   }
 
   #admit(): void {
-    for (let next; (next = this.#waiting[0]) && (this.#used === 0 || this.#used + next.bytes <= this.#limit); ) {
+    for (let next; (next = this.#waiting[0]) && (this.#used === 0 || this.#used + next.bytes <= this.#limit);) {
       this.#waiting.shift();
       this.#used += next.bytes;
       next.admit();
@@ -125,7 +125,9 @@ export class Sequence {
 
   add<T>(step: () => Promise<T>): Promise<T> {
     if (this.#length >= MAX_QUEUED) {
-      return Promise.reject(new OffloadError("full", `${MAX_QUEUED} messages wait behind an offloaded one: slow their sender down`));
+      return Promise.reject(
+        new OffloadError("full", `${MAX_QUEUED} messages wait behind an offloaded one: slow their sender down`),
+      );
     }
     this.#length++;
     const result = this.#tail.then(step).finally(() => this.#length--);

@@ -10,7 +10,9 @@ import { Objm, type ObjectStore } from "@nats-io/obj";
 import { connect } from "@nats-io/transport-node";
 import { MiB } from "./bodies.js";
 
-const { values: flags } = parseArgs({ options: { server: { type: "string" }, rounds: { type: "string" }, respond: { type: "boolean" } } });
+const { values: flags } = parseArgs({
+  options: { server: { type: "string" }, rounds: { type: "string" }, respond: { type: "boolean" } },
+});
 const nc = await connect({ servers: flags.server });
 const rpc = offload(nc);
 const timeout = 60_000;
@@ -33,7 +35,9 @@ async function redeem(store: ObjectStore, name: string, respond: (answer: string
 async function serve(): Promise<void> {
   rpc.subscribe("offloaded", { callback: (_, m) => m.respond(sample(m.data)) });
   for (const [storage, store] of Object.entries(stores)) {
-    nc.subscribe(`claim.${storage}`, { callback: (_, m) => void redeem(store, m.string(), (answer) => m.respond(answer)) });
+    nc.subscribe(`claim.${storage}`, {
+      callback: (_, m) => void redeem(store, m.string(), (answer) => m.respond(answer)),
+    });
   }
   await nc.flush();
   process.send?.("ready");
@@ -60,7 +64,9 @@ async function measure(size: number, rounds: number): Promise<void> {
   for (let round = 0; round < warmUp + rounds; round++) {
     const body = randomBytes(size);
     // The order changes, so that no way always pays for the same neighbour's clean-up.
-    for (const { request, times } of results.map((way) => ({ ...way, turn: Math.random() })).sort((a, b) => a.turn - b.turn)) {
+    for (const { request, times } of results
+      .map((way) => ({ ...way, turn: Math.random() }))
+      .sort((a, b) => a.turn - b.turn)) {
       const start = performance.now();
       const reply = await request(body);
       if (round >= warmUp) times.push(performance.now() - start);
@@ -73,7 +79,9 @@ async function measure(size: number, rounds: number): Promise<void> {
   });
   for (const { name, median, spread } of rows) {
     const ratios = rows.slice(0, 2).map((peer) => `${(peer.median / median).toFixed(2)}×`);
-    console.log(`| ${size / MiB} MiB | ${name} | ${median.toFixed(1)} ms ±${Math.round(100 * spread)}% | ${ratios.join(" | ")} |`);
+    console.log(
+      `| ${size / MiB} MiB | ${name} | ${median.toFixed(1)} ms ±${Math.round(100 * spread)}% | ${ratios.join(" | ")} |`,
+    );
   }
 }
 
@@ -82,7 +90,9 @@ if (flags.respond) {
 } else {
   const responder = fork(new URL(import.meta.url), [...process.argv.slice(2), "--respond"]);
   await once(responder, "message");
-  console.log("| Request | Sent as | Time | Against the claim check | Against the one in memory |\n|---|---|---|---|---|");
+  console.log(
+    "| Request | Sent as | Time | Against the claim check | Against the one in memory |\n|---|---|---|---|---|",
+  );
   await measure(2 * MiB, 4 * Number(flags.rounds));
   await measure(16 * MiB, Number(flags.rounds));
   responder.kill();

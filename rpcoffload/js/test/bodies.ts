@@ -6,7 +6,8 @@ export const MiB = 1 << 20;
 export async function* generate(size: number): AsyncGenerator<Uint8Array> {
   const cipher = createCipheriv("aes-128-ctr", Buffer.alloc(16), Buffer.alloc(16));
   const zeros = Buffer.alloc(100_003);
-  for (let left = size; left > 0; left -= zeros.length) yield await Promise.resolve(cipher.update(zeros.subarray(0, left)));
+  for (let left = size; left > 0; left -= zeros.length)
+    yield await Promise.resolve(cipher.update(zeros.subarray(0, left)));
 }
 
 export function bytes(size: number): Buffer {

@@ -6,7 +6,17 @@ import { setTimeout as sleep } from "node:timers/promises";
 import { type ClientOptions, type Msg, offload } from "@blobbus/rpcoffload";
 import { AckPolicy, jetstream, jetstreamManager, type StreamConfig } from "@nats-io/jetstream";
 import { Svcm } from "@nats-io/services";
-import { connect, deferred, headers, nanos, nuid, RequestError, syncIterator, TimeoutError } from "@nats-io/transport-node";
+import {
+  connect,
+  deferred,
+  headers,
+  MsgHdrsImpl,
+  nanos,
+  nuid,
+  RequestError,
+  syncIterator,
+  TimeoutError,
+} from "@nats-io/transport-node";
 import { bytes, digest, generate, MiB } from "./bodies.js";
 
 const MAX_PAYLOAD = 64 << 10;
@@ -53,10 +63,19 @@ test("a message that fits goes out untouched, and one byte more is offloaded", a
   const room = MAX_PAYLOAD - "NATS/1.0\r\nName: ..\r\n\r\n".length;
   for (const size of [room, room + 1]) await rpc.publish(subject, bytes(size), { headers: h });
   for (const size of [MAX_PAYLOAD, MAX_PAYLOAD + 1]) await rpc.publish(subject, new Blob([bytes(size) as BlobPart]));
-  assert.deepEqual((await take(wire)).map((m) => m.headers?.keys()), [["Name"], ["Name", "Blobbus-Ref"], undefined, ["Blobbus-Ref"]]);
-  assert.deepEqual((await take(received)).map((m) => [m.data.length, m.headers?.keys()]), [
-    [room, ["Name"]], [room + 1, ["Name"]], [MAX_PAYLOAD, undefined], [MAX_PAYLOAD + 1, undefined],
-  ]);
+  assert.deepEqual(
+    (await take(wire)).map((m) => m.headers?.keys()),
+    [["Name"], ["Name", "Blobbus-Ref"], undefined, ["Blobbus-Ref"]],
+  );
+  assert.deepEqual(
+    (await take(received)).map((m) => [m.data.length, m.headers?.keys()]),
+    [
+      [room, ["Name"]],
+      [room + 1, ["Name"]],
+      [MAX_PAYLOAD, undefined],
+      [MAX_PAYLOAD + 1, undefined],
+    ],
+  );
   assert.deepEqual(h.keys(), ["Name"]);
 });
 
@@ -90,10 +109,15 @@ test("bodies at the edges of a chunk and of a segment arrive whole", async (t) =
 test("a request that fails, times out or is aborted frees both bodies", async (t) => {
   for (const kind of kinds) {
     const { rpc, subject } = await start(t, kind);
-    await assert.rejects(rpc.request(subject, big, { timeout }), (error) => error instanceof RequestError && error.isNoResponders());
+    await assert.rejects(
+      rpc.request(subject, big, { timeout }),
+      (error) => error instanceof RequestError && error.isNoResponders(),
+    );
     const requests = syncIterator(rpc.subscribe(subject));
     const abort = new AbortController();
-    const aborted = assert.rejects(rpc.request(subject, big, { timeout, signal: abort.signal }), { name: "AbortError" });
+    const aborted = assert.rejects(rpc.request(subject, big, { timeout, signal: abort.signal }), {
+      name: "AbortError",
+    });
     const request = await requests.next();
     abort.abort();
     await aborted;
@@ -116,11 +140,14 @@ test("an abort ends a stalled upload and cancels its source", async (t) => {
   const { rpc, subject } = await start(t);
   const abort = new AbortController();
   const cancelled = deferred<boolean>();
-  const body = new ReadableStream<Uint8Array>({
-    start: (controller) => controller.enqueue(big),
-    pull: () => abort.abort(),
-    cancel: () => cancelled.resolve(true),
-  }, { highWaterMark: 0 });
+  const body = new ReadableStream<Uint8Array>(
+    {
+      start: (controller) => controller.enqueue(big),
+      pull: () => abort.abort(),
+      cancel: () => cancelled.resolve(true),
+    },
+    { highWaterMark: 0 },
+  );
   await assert.rejects(rpc.publish(subject, body, { signal: abort.signal }), { name: "AbortError" });
   await cancelled;
 });
@@ -146,7 +173,10 @@ test("a requester hears why its request was not handled", async (t) => {
   for (const kind of kinds) {
     const { rpc, subject, errors } = await start(t, kind);
     rpc.subscribe(subject, { maxSize: big.length, callback: () => Promise.reject(new Error("no paper")) });
-    await assert.rejects(rpc.request(subject, generate(big.length + 1), { timeout }), { code: "too_large", remote: true });
+    await assert.rejects(rpc.request(subject, generate(big.length + 1), { timeout }), {
+      code: "too_large",
+      remote: true,
+    });
     await assert.rejects(rpc.request(subject, big, { timeout }), { code: "failed", message: "no paper", remote: true });
     assert.equal(errors.length, 2);
   }
@@ -209,10 +239,23 @@ test("an endpoint without a handler is read in a loop, and can report an error",
   const { nc, rpc, subject } = await start(t);
   const service = await new Svcm(nc).add({ name: "loop", version: "1.0.0" });
   const requests = syncIterator(rpc.messages(service.addEndpoint(subject)));
-  void requests.next().then((m) => m?.respondError(418, "teapot", m.data)).then(() => requests.next());
+  void requests
+    .next()
+    .then((m) => m?.respondError(418, "teapot", m.data))
+    .then(() => requests.next());
   const reply = await rpc.request(subject, big, { timeout });
   assert.deepEqual([reply.headers?.get("Nats-Service-Error-Code"), big.equals(reply.data)], ["418", true]);
   await service.stop();
+});
+
+test("a malformed header does not stop a subscription", async (t) => {
+  const { nc, rpc, subject } = await start(t);
+  const sub = rpc.subscribe(subject, { max: 1 });
+  nc.publish(subject, "text", { headers: MsgHdrsImpl.fromRecord({ "two words": ["x"] }) });
+  assert.deepEqual(
+    (await take(sub)).map((m) => m.string()),
+    ["text"],
+  );
 });
 
 test("bad input is refused with its cause", async (t) => {
@@ -230,7 +273,10 @@ test("bad input is refused with its cause", async (t) => {
 test("a stream keeps its bodies for replay, and none for a duplicate or a refusal", async (t) => {
   const { js, subject, consumer } = await startStream(t, { max_msg_size: 2000 });
   const acks = await Promise.all([js.publish(subject, big, { msgID: "1" }), js.publish(subject, "small")]);
-  assert.deepEqual(acks.map((ack) => ack.seq), [1, 2]);
+  assert.deepEqual(
+    acks.map((ack) => ack.seq),
+    [1, 2],
+  );
   assert.ok((await js.publish(subject, big, { msgID: "1" })).duplicate);
   await assert.rejects(js.publish(subject, big, { expect: { lastSequence: 9 } }), /wrong last sequence/);
   await assert.rejects(js.publish(`${subject}.nowhere`, big));
@@ -238,9 +284,15 @@ test("a stream keeps its bodies for replay, and none for a duplicate or a refusa
 
   const first = await consumer.next();
   assert.ok(first && big.equals(first.data) && (await first.ackAck()));
-  assert.deepEqual((await take(await consumer.fetch({ max_messages: 2 }))).map((m) => m.data.length), [5, 3000]);
+  assert.deepEqual(
+    (await take(await consumer.fetch({ max_messages: 2 }))).map((m) => m.data.length),
+    [5, 3000],
+  );
   const replay = await take(await (await js.consumers.get(subject)).consume(), 3);
-  assert.deepEqual(replay.map((m) => m.data.length), [big.length, 5, 3000]);
+  assert.deepEqual(
+    replay.map((m) => m.data.length),
+    [big.length, 5, 3000],
+  );
   assert.equal((await (await js.streams.get(subject)).getMessage({ seq: 1 }))?.data.length, big.length);
 });
 
@@ -266,17 +318,23 @@ test("messages that wait behind a slow body are reported as in progress", async 
   }
   const wire = nc.subscribe(`${subject}.direct`, { max: 1 });
   const abort = new AbortController();
-  const request = assert.rejects(rpc.request(`${subject}.direct`, slow(), { direct: true, timeout, signal: abort.signal }));
+  const request = assert.rejects(
+    rpc.request(`${subject}.direct`, slow(), { direct: true, timeout, signal: abort.signal }),
+  );
   for await (const { data, headers: h } of wire) await jetstream(nc).publish(subject, data, { headers: h });
   await js.publish(subject, "behind");
 
   const reported = new Set<string | undefined>();
   nc.subscribe(`$JS.ACK.>`, {
     callback: (_, ack) => {
-      if (ack.subject.includes(subject) && ack.string() === "+WPI" && reported.add(ack.subject).size === 2) release.resolve(true);
+      if (ack.subject.includes(subject) && ack.string() === "+WPI" && reported.add(ack.subject).size === 2)
+        release.resolve(true);
     },
   });
-  assert.deepEqual((await take(await consumer.fetch({ max_messages: 2 }))).map((m) => m.seq), [1, 2]);
+  assert.deepEqual(
+    (await take(await consumer.fetch({ max_messages: 2 }))).map((m) => m.seq),
+    [1, 2],
+  );
   abort.abort();
   await request;
 });

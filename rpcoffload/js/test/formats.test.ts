@@ -55,14 +55,18 @@ test("chunks have the vectors' headers, and a changed or misplaced one is refuse
   assert.equal(codec.describe(upload, 0, utf8(vectors.stored.body)).get(CHUNK_HEADER), vectors.stored.chunk_header);
   for (const { reference, chunks } of vectors.direct) {
     const id = /\.(\w+) chunk/.exec(reference)?.[1] ?? "";
-    chunks.forEach((chunk, position) => assert.equal(codec.describe(id, position, fromHex(chunk.hex)).get(CHUNK_HEADER), chunk.header));
+    chunks.forEach((chunk, position) =>
+      assert.equal(codec.describe(id, position, fromHex(chunk.hex)).get(CHUNK_HEADER), chunk.header),
+    );
   }
   const chunk = { data: fromHex(block), headers: headers() };
   chunk.headers.set(CHUNK_HEADER, header);
   assert.equal(text(codec.open(upload, 0, chunk, plain.length)), plain);
   assert.throws(() => codec.open(upload, 0, chunk, plain.length - 1), { code: "corrupt" });
   assert.throws(() => codec.open(upload, 1, chunk, plain.length), { code: "corrupt" });
-  assert.throws(() => codec.open(upload, 0, { ...chunk, data: chunk.data.map((byte) => byte ^ 1) }, plain.length), { code: "corrupt" });
+  assert.throws(() => codec.open(upload, 0, { ...chunk, data: chunk.data.map((byte) => byte ^ 1) }, plain.length), {
+    code: "corrupt",
+  });
 });
 
 test("any bytes are either a MinLZ block within the limit or corrupt", () => {
@@ -85,7 +89,9 @@ test("bodies are sealed as the vectors say, and one that was cut short does not 
     const sealed = await collect(seal(new Reader(body), key));
     assert.deepEqual([await digest(sealed), sealedSize(size), unsealedSize(wrapped)], [sha256, wrapped, size]);
     assert.deepEqual(await collect(unseal(new Reader(sealed), key)), body);
-    await assert.rejects(collect(unseal(new Reader(sealed.subarray(0, wrapped - (wrapped % 65_552))), key)), { code: "corrupt" });
+    await assert.rejects(collect(unseal(new Reader(sealed.subarray(0, wrapped - (wrapped % 65_552))), key)), {
+      code: "corrupt",
+    });
   }
   assert.equal(await sealedHold(vectors.sealed_stored.secret), vectors.sealed_stored.hold);
 });

@@ -4,7 +4,10 @@ import { headers, wsconnect } from "@nats-io/nats-core";
 
 /** Asks a service for a large reply and sends that back. Returns the digests that the page and the service saw. */
 async function exchange(url: string, kind: string): Promise<string[]> {
-  const rpc = offload(await wsconnect({ servers: url }), { direct: kind.includes("direct"), sealed: kind.includes("sealed") });
+  const rpc = offload(await wsconnect({ servers: url }), {
+    direct: kind.includes("direct"),
+    sealed: kind.includes("sealed"),
+  });
   const options = { timeout: 120_000, headers: headers() };
   options.headers.set("Kind", kind);
   const data = (await rpc.request("render", "", options)).data as Uint8Array<ArrayBuffer>;

@@ -14,7 +14,12 @@ interface Order {
   size: number;
 }
 
-const nc = await connect({ servers: process.argv[2], reconnectTimeWait: 20, reconnectJitter: 1, maxReconnectAttempts: -1 });
+const nc = await connect({
+  servers: process.argv[2],
+  reconnectTimeWait: 20,
+  reconnectJitter: 1,
+  maxReconnectAttempts: -1,
+});
 const rpc = offload(nc, { onError: (error, subject) => console.error(subject, error.message) });
 const js = rpc.jetstream(jetstream(nc));
 const timeout = 120_000;
@@ -24,16 +29,24 @@ const echo = (m: Msg) => m.respond(m.data, optionsFor(m.headers?.get("Kind")));
 const announce = async (m: Received) => nc.publish("seen", await digest(m.data));
 
 rpc.subscribe("ts.request", { callback: (_, m) => echo(m) });
-rpc.subscribe("ts.streaming", { streaming: true, callback: (_, m) => m.respond(m.stream(), optionsFor(m.headers?.get("Kind"))) });
+rpc.subscribe("ts.streaming", {
+  streaming: true,
+  callback: (_, m) => m.respond(m.stream(), optionsFor(m.headers?.get("Kind"))),
+});
 rpc.subscribe("ts.digest", { streaming: true, callback: async (_, m) => m.respond(await digest(m.stream())) });
 for (const queue of ["a", "b"]) rpc.subscribe("ts.many", { queue, callback: (_, m) => echo(m) });
 const service = await new Svcm(nc).add({ name: "ts", version: "1.0.0" });
-service.addGroup("ts").addEndpoint("service", rpc.handler((_, m) => echo(m)));
+service.addGroup("ts").addEndpoint(
+  "service",
+  rpc.handler((_, m) => echo(m)),
+);
 const publishes = rpc.subscribe("ts.publish");
 void (async () => {
   for await (const m of publishes) await announce(m);
 })();
-const consuming = await (await js.consumers.get("work", "ts")).consume({
+const consuming = await (
+  await js.consumers.get("work", "ts")
+).consume({
   callback: async (m) => {
     await announce(m);
     m.ack();
@@ -52,12 +65,19 @@ async function carryOut({ pattern, subject, kind, size }: Order): Promise<string
       await js.publish(subject, bytes(size), { ...options, timeout });
       return [];
     case "streaming":
-      return [await digest((await rpc.request(subject, generate(size), { ...options, timeout, streaming: true })).stream())];
+      return [
+        await digest((await rpc.request(subject, generate(size), { ...options, timeout, streaming: true })).stream()),
+      ];
     case "digest":
       return [(await rpc.request(subject, generate(size), { ...options, timeout })).string()];
     case "many": {
       const digests = [];
-      for await (const m of await rpc.requestMany(subject, bytes(size), { ...options, strategy: "count", maxMessages: 2, maxWait: timeout })) {
+      for await (const m of await rpc.requestMany(subject, bytes(size), {
+        ...options,
+        strategy: "count",
+        maxMessages: 2,
+        maxWait: timeout,
+      })) {
         digests.push(await digest(m.data));
       }
       return digests;

@@ -19,7 +19,11 @@ export class Puller {
   #reads = 0;
   #heard = performance.now();
 
-  constructor(private readonly link: Link, private readonly ref: DirectReference, ttl: number) {
+  constructor(
+    private readonly link: Link,
+    private readonly ref: DirectReference,
+    ttl: number,
+  ) {
     this.#expires = performance.now() + ttl;
   }
 
@@ -38,7 +42,8 @@ export class Puller {
     this.#reads++;
     try {
       for (let position = 0; position < count; position++) {
-        while (pulls.length < window && position + pulls.length < count) pulls.push(handled(this.#pull(position + pulls.length, signal)));
+        while (pulls.length < window && position + pulls.length < count)
+          pulls.push(handled(this.#pull(position + pulls.length, signal)));
         const data = await abortable(pulls.shift() as Promise<Uint8Array>, signal);
         if (size !== undefined && data.length !== Math.min(chunk, size - position * chunk)) {
           throw new OffloadError("corrupt", `chunk ${position} does not match the body's size`);
@@ -79,7 +84,8 @@ export class Puller {
       }
       const now = performance.now();
       const gone = goneSince !== undefined && now - goneSince > NO_RESPONDERS && !this.link.reconnectedWithin(SILENCE);
-      if (gone || now - this.#heard > SILENCE) throw new OffloadError("unavailable", "the sender of the direct body has gone or does not answer");
+      if (gone || now - this.#heard > SILENCE)
+        throw new OffloadError("unavailable", "the sender of the direct body has gone or does not answer");
     }
   }
 
@@ -108,11 +114,14 @@ export class Puller {
     const earlier = [...this.#unanswered];
     const resend = () => earlier.forEach((again) => again());
     if (now - this.#heard > SILENCE) resend();
-    this.link.nc.request(this.ref.source, "renew", { timeout: SILENCE }).then(() => {
-      this.#heard = performance.now();
-      resend();
-    }, (error: unknown) => {
-      if (noResponders(error)) resend();
-    });
+    this.link.nc.request(this.ref.source, "renew", { timeout: SILENCE }).then(
+      () => {
+        this.#heard = performance.now();
+        resend();
+      },
+      (error: unknown) => {
+        if (noResponders(error)) resend();
+      },
+    );
   }
 }

@@ -37,12 +37,20 @@ class Body {
   #ended = false;
   #failure: Error | undefined;
 
-  constructor(public bytes: Uint8Array | Reader, readonly chunk: number, readonly window: number, readonly ttl: number, readonly close: () => void) {}
+  constructor(
+    public bytes: Uint8Array | Reader,
+    readonly chunk: number,
+    readonly window: number,
+    readonly ttl: number,
+    readonly close: () => void,
+  ) {}
 
   /** Returns a chunk. If it is not ready, retry is called when it is. */
   get(position: number, retry: () => void): Uint8Array | undefined {
-    if (this.bytes instanceof Uint8Array) return this.bytes.subarray(position * this.chunk, (position + 1) * this.chunk);
-    if (position >= this.#read + this.window && !this.#ended) throw new OffloadError("invalid", "the pull is beyond the window");
+    if (this.bytes instanceof Uint8Array)
+      return this.bytes.subarray(position * this.chunk, (position + 1) * this.chunk);
+    if (position >= this.#read + this.window && !this.#ended)
+      throw new OffloadError("invalid", "the pull is beyond the window");
     this.#wanted = Math.max(this.#wanted, position);
     for (const old of this.#chunks.keys()) if (old <= position - this.window) this.#chunks.delete(old);
     if (position < this.#read) {
@@ -86,17 +94,26 @@ export class DirectServer {
   #listening: Promise<void> | undefined;
   #sweeper: ReturnType<typeof setInterval> | undefined;
 
-  constructor(private readonly link: Link, inboxPrefix?: string) {
+  constructor(
+    private readonly link: Link,
+    inboxPrefix?: string,
+  ) {
     this.#prefix = `${link.namespace}.direct.${createInbox(inboxPrefix)}.`;
     void link.nc.closed().then(() => this.#sources.forEach((_, id) => this.#free(id)));
   }
 
   /** Serves a body until it is freed, and then calls done. A reply waits while others take up the memory for replies. */
-  async offer(bytes: Uint8Array | Reader, terms: { receivers: number; ttl: number; isReply: boolean; signal?: AbortSignal }, done: () => void) {
+  async offer(
+    bytes: Uint8Array | Reader,
+    terms: { receivers: number; ttl: number; isReply: boolean; signal?: AbortSignal },
+    done: () => void,
+  ) {
     await abortable((this.#listening ??= this.#listen()), terms.signal);
     const chunk = Math.max(1024, Math.min(BEST_CHUNK, this.link.maxPayload - 1024));
     const window = Math.min(64, Math.floor(WINDOW / chunk));
-    const claim = terms.isReply ? this.#replies.claim(bytes instanceof Uint8Array ? bytes.length : WINDOW) : Promise.resolve(ignore);
+    const claim = terms.isReply
+      ? this.#replies.claim(bytes instanceof Uint8Array ? bytes.length : WINDOW)
+      : Promise.resolve(ignore);
     const release = await abortable(claim, terms.signal).catch((error: unknown) => {
       void claim.then((unused) => unused());
       throw error;
@@ -139,11 +156,11 @@ export class DirectServer {
   #serve(codec: ChunkCodec, request: Msg): void {
     const id = request.subject.slice(this.#prefix.length);
     const source = this.#sources.get(id);
-    if (request.headers?.code === 503) {
-      this.#free(id); // NATS could not deliver a reply, because its requester has gone.
-      return;
-    }
     try {
+      if (request.headers?.code === 503) {
+        this.#free(id); // NATS could not deliver a reply, because its requester has gone.
+        return;
+      }
       if (!source) throw gone();
       source.heard = performance.now();
       const [verb, argument = ""] = request.data.length <= 256 ? request.string().split(" ") : [];
@@ -156,7 +173,8 @@ export class DirectServer {
       } else if (verb === "renew") {
         request.respond();
       } else if (verb === "hold" && number !== undefined) {
-        if (source.body.ids.size >= MAX_SOURCES) throw new OffloadError("full", `the body has been forwarded ${MAX_SOURCES} times`);
+        if (source.body.ids.size >= MAX_SOURCES)
+          throw new OffloadError("full", `the body has been forwarded ${MAX_SOURCES} times`);
         request.respond(this.#prefix + this.#add(source.body, number));
       } else if (verb === "ack") {
         if (source.receivers > 0 && source.acknowledged.add(argument).size >= source.receivers) this.#free(id);

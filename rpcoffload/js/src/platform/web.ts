@@ -1,10 +1,28 @@
 import * as wasm from "hash-wasm";
 import { toStream } from "../bytes.js";
+import { OffloadError } from "../errors.js";
 
 /** Starts a hash that takes its input in pieces, which Web Crypto cannot do. */
 export async function createSHA256(): Promise<{ update(data: Uint8Array): unknown; digest(): Uint8Array }> {
   const hash = await wasm.createSHA256();
   return { update: (data) => hash.update(data), digest: () => hash.digest("binary") };
+}
+
+type Crypt = (nonce: Uint8Array, data: Uint8Array) => Uint8Array | Promise<Uint8Array>;
+
+/** Returns AES-GCM under one key. A sealed text ends with its tag, and decrypt throws if that is wrong. */
+export async function createGCM(rawKey: Uint8Array): Promise<{ encrypt: Crypt; decrypt: Crypt }> {
+  if (!("subtle" in (crypto as object))) {
+    throw new OffloadError("failed", "sealed bodies need Web Crypto: serve this page over HTTPS or from localhost");
+  }
+  const key = await crypto.subtle.importKey("raw", rawKey as BufferSource, "AES-GCM", false, ["encrypt", "decrypt"]);
+  const crypt =
+    (way: "encrypt" | "decrypt"): Crypt =>
+    async (nonce, data) =>
+      new Uint8Array(
+        await crypto.subtle[way]({ name: "AES-GCM", iv: nonce as BufferSource }, key, data as BufferSource),
+      );
+  return { encrypt: crypt("encrypt"), decrypt: crypt("decrypt") };
 }
 
 export const gunzip = async function* (pieces: AsyncIterable<Uint8Array>): AsyncIterable<Uint8Array> {

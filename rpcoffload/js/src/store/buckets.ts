@@ -32,7 +32,10 @@ const fromBase64 = (digits = "") => Uint8Array.from(atob(digits), (letter) => le
 export class Buckets {
   readonly #api: string;
 
-  constructor(readonly link: Link, domain?: string) {
+  constructor(
+    readonly link: Link,
+    domain?: string,
+  ) {
     this.#api = domain ? `$JS.${domain}.API` : "$JS.API";
   }
 
@@ -49,7 +52,10 @@ export class Buckets {
     const request = JSON.stringify({ seq, next_by_subj: subjectOf(copy), batch, max_bytes: 1 << 25 });
     return this.link.watch(subject, SILENCE, async () => {
       const chunks: StoredChunk[] = [];
-      const replies: AsyncIterable<Msg> = await this.link.nc.requestMany(subject, request, { strategy: "sentinel", maxWait: FORGET });
+      const replies: AsyncIterable<Msg> = await this.link.nc.requestMany(subject, request, {
+        strategy: "sentinel",
+        maxWait: FORGET,
+      });
       for await (const { data, headers } of replies) {
         if (!headers || headers.code !== 0) break;
         if (chunks.push({ data, headers, seq: Number(headers.last("Nats-Sequence")) }) === batch) break;
@@ -61,7 +67,9 @@ export class Buckets {
   /** Asks the leader for the next chunk from a sequence on. Only it can say that there is none. */
   async readOne(copy: Copy, seq: number): Promise<StoredChunk | undefined> {
     const request = JSON.stringify({ seq, next_by_subj: subjectOf(copy) });
-    const { message, error } = (await this.link.ask(`${this.#api}.STREAM.MSG.GET.OBJ_${copy.bucket}`, request, SILENCE)).json<Answer>();
+    const { message, error } = (
+      await this.link.ask(`${this.#api}.STREAM.MSG.GET.OBJ_${copy.bucket}`, request, SILENCE)
+    ).json<Answer>();
     if (error?.err_code === NO_MESSAGE || error?.err_code === NO_STREAM) return undefined;
     if (error) throw refusal(error);
     return { seq: message.seq, data: fromBase64(message.data), headers: MsgHdrsImpl.decode(fromBase64(message.hdrs)) };

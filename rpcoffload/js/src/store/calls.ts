@@ -71,18 +71,28 @@ export class BlobServer {
 
   async #once(name: string, server: string | undefined, data: Uint8Array, silence: number): Promise<Answer["body"]> {
     const { namespace } = this.link;
-    const reply = await this.link.ask(`${namespace}.call.${name}${server ? `.${server}` : ""}`, data, silence).catch((error: unknown) => {
-      if (!noResponders(error) || server || this.link.reconnectedWithin(REJOIN)) throw error;
-      this.#layout = undefined;
-      throw new OffloadError("no_server", `no BlobServer answers in namespace "${namespace}": start one with "blobbus serve"`);
-    });
+    const reply = await this.link
+      .ask(`${namespace}.call.${name}${server ? `.${server}` : ""}`, data, silence)
+      .catch((error: unknown) => {
+        if (!noResponders(error) || server || this.link.reconnectedWithin(REJOIN)) throw error;
+        this.#layout = undefined;
+        throw new OffloadError(
+          "no_server",
+          `no BlobServer answers in namespace "${namespace}": start one with "blobbus serve"`,
+        );
+      });
     let answer: Answer;
     try {
       answer = Object(decode(reply.data, { maxArrayLength: MiB, maxMapLength: MiB })) as Answer;
     } catch (cause) {
-      throw new OffloadError("invalid", `the answer to "${name}" is not msgpack: something other than a BlobServer listens on ${namespace}.call`, { cause });
+      throw new OffloadError(
+        "invalid",
+        `the answer to "${name}" is not msgpack: something other than a BlobServer listens on ${namespace}.call`,
+        { cause },
+      );
     }
-    if (answer.v !== 1) throw new OffloadError("version", `the answer to "${name}" is from a newer Blobbus: upgrade this package`);
+    if (answer.v !== 1)
+      throw new OffloadError("version", `the answer to "${name}" is from a newer Blobbus: upgrade this package`);
     if (answer.error) throw new OffloadError(answer.error.code, answer.error.message);
     return answer.body;
   }

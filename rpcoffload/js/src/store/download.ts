@@ -10,7 +10,11 @@ import type { Store } from "./upload.js";
 const BATCH = 2 * MiB;
 
 /** Yields a stored body's checked bytes. When a copy fails, it goes on from the same offset in another. */
-export async function* download({ server, buckets }: Store, ref: StoredReference, signal: AbortSignal): AsyncGenerator<Uint8Array> {
+export async function* download(
+  { server, buckets }: Store,
+  ref: StoredReference,
+  signal: AbortSignal,
+): AsyncGenerator<Uint8Array> {
   const size = ref.wrapped ?? ref.size;
   const release = holdWhileReading(server, ref.key);
   try {
@@ -47,12 +51,23 @@ export async function* download({ server, buckets }: Store, ref: StoredReference
 }
 
 async function locate(server: BlobServer, key: string, size: number, signal: AbortSignal): Promise<Location[]> {
-  const found = await server.call<{ size?: number; locations?: Location[] | null }>("locate", { key, fresh: true }, signal);
-  if ((found.size ?? 0) !== size) throw new OffloadError("invalid", `${key} has ${found.size ?? 0} bytes, and its reference says ${size}`);
+  const found = await server.call<{ size?: number; locations?: Location[] | null }>(
+    "locate",
+    { key, fresh: true },
+    signal,
+  );
+  if ((found.size ?? 0) !== size)
+    throw new OffloadError("invalid", `${key} has ${found.size ?? 0} bytes, and its reference says ${size}`);
   return found.locations ?? [];
 }
 
-async function* readCopy(buckets: Buckets, at: Location, size: number, offset: number, signal: AbortSignal): AsyncGenerator<Uint8Array> {
+async function* readCopy(
+  buckets: Buckets,
+  at: Location,
+  size: number,
+  offset: number,
+  signal: AbortSignal,
+): AsyncGenerator<Uint8Array> {
   const { link } = buckets;
   const codec = await ChunkCodec.load();
   const count = Math.max(1, Math.ceil(size / at.chunk));
@@ -82,7 +97,7 @@ async function* readCopy(buckets: Buckets, at: Location, size: number, offset: n
     return data;
   };
 
-  for (let ahead: Promise<StoredChunk[]> | undefined; position < count; ) {
+  for (let ahead: Promise<StoredChunk[]> | undefined; position < count;) {
     const batch = await abortable(ahead ?? fetch(seq, count - position), signal);
     const left = count - position - batch.length;
     const last = batch.at(-1);
@@ -107,9 +122,12 @@ function holdWhileReading(server: BlobServer, key: string): () => void {
   let holding: Promise<unknown> | undefined;
   let ended = false;
   const renew = () => {
-    holding = server.call("hold", { key, hold: { name, ttl: 30e9 } }).catch(ignore).then(() => {
-      if (!ended && !server.link.nc.isClosed()) timer = setTimeout(renew, 5000);
-    });
+    holding = server
+      .call("hold", { key, hold: { name, ttl: 30e9 } })
+      .catch(ignore)
+      .then(() => {
+        if (!ended && !server.link.nc.isClosed()) timer = setTimeout(renew, 5000);
+      });
   };
   let timer = setTimeout(renew, 100);
   return () => {

@@ -30,16 +30,23 @@ export async function put(store: Store, body: Uint8Array | Reader, commit: Commi
   const fast = inMemory && !commit.durable && body.length <= (layout.max_memory ?? 0);
   const candidates = [...(fast ? shuffled(layout.buckets?.memory) : []), ...shuffled(layout.buckets?.messages)];
 
-  for (const backoff = new Backoff(); ; ) {
+  for (const backoff = new Backoff(); ;) {
     const bucket = candidates.shift();
     if (!bucket) throw new OffloadError("unavailable", "the BlobServer offers no bucket for messages");
     const upload = new Upload(store, await ChunkCodec.load(), layout, bucket, signal);
     const key = messageKey(commit.job, upload.upload);
+    const started = performance.now();
     let committing = false;
     try {
       const written = await upload.write(inMemory ? new Reader(body) : body, !inMemory);
       committing = true;
-      await store.server.call("commit", { ...commit, ...written, kind: "message", location: { ...written.location, stored: written.size } }, signal);
+      const request = {
+        ...commit,
+        ...written,
+        kind: "message",
+        location: { ...written.location, stored: written.size },
+      };
+      await sendCommit(store.server, request, performance.now() - started, !inMemory, signal);
       return { key, hint: written.location, size: written.size };
     } catch (error) {
       void upload.abort(committing ? key : undefined);
@@ -53,13 +60,41 @@ export async function put(store: Store, body: Uint8Array | Reader, commit: Commi
   }
 }
 
+/**
+ * Outlasts what would waste an upload: a BlobServer that restarts, for about as long as the upload
+ * took, and a bucket that does, if the bytes cannot be sent elsewhere.
+ */
+async function sendCommit(
+  server: BlobServer,
+  request: object,
+  took: number,
+  persistent: boolean,
+  signal?: AbortSignal,
+): Promise<void> {
+  const until = performance.now() + took;
+  for (const backoff = new Backoff(); ;) {
+    try {
+      await server.call("commit", request, signal);
+      return;
+    } catch (error) {
+      if (!(hasCode(error, "no_server") && performance.now() < until) && !(hasCode(error, "bucket_down") && persistent))
+        throw error;
+      await backoff.again(error, signal);
+    }
+  }
+}
+
 function shuffled(names: string[] = []): string[] {
   const start = Math.floor(Math.random() * names.length);
   return [...names.slice(start), ...names.slice(0, start)];
 }
 
 function checkSize(size: number, layout: Layout): void {
-  if (size > layout.max_blob) throw new OffloadError("too_large", `the body is over the BlobServer's limit of ${layout.max_blob} bytes: raise --max-blob-size`);
+  if (size > layout.max_blob)
+    throw new OffloadError(
+      "too_large",
+      `the body is over the BlobServer's limit of ${layout.max_blob} bytes: raise --max-blob-size`,
+    );
 }
 
 /** One attempt to store a body in one bucket. */
@@ -98,13 +133,19 @@ class Upload {
       if (data.length > 0 || position === 0) {
         checkSize((size += data.length), this.layout);
         const headers = this.codec.describe(this.upload, position, data);
-        const seq = link.outbound.spend(data.length, this.#sending.signal, () => this.store.buckets.append(this, data, headers));
+        const seq = link.outbound.spend(data.length, this.#sending.signal, () =>
+          this.store.buckets.append(this, data, headers),
+        );
         this.#unconfirmed.push({ data, seq: handled(seq) });
         hash.update(data);
       }
       await this.#confirm(ended ? 0 : Math.min(256, WINDOW / chunk), persistent);
     }
-    return { size, digest: hash.digest(), location: { bucket: this.bucket, upload: this.upload, chunk, first: this.#first, last: this.#last } };
+    return {
+      size,
+      digest: hash.digest(),
+      location: { bucket: this.bucket, upload: this.upload, chunk, first: this.#first, last: this.#last },
+    };
   }
 
   /** Returns a stream's bytes to it, if this upload still has them all. */
@@ -126,11 +167,12 @@ class Upload {
   }
 
   async #confirm(keep: number, persistent: boolean): Promise<void> {
-    for (let oldest; this.#unconfirmed.length > keep && (oldest = this.#unconfirmed[0]); ) {
+    for (let oldest; this.#unconfirmed.length > keep && (oldest = this.#unconfirmed[0]);) {
       try {
         this.#stored(await abortable(oldest.seq, this.signal));
       } catch (error) {
-        if (!(hasCode(error, "unavailable") && persistent && this.#confirmed > 0) && !(await this.#madeRoom(error))) throw error;
+        if (!(hasCode(error, "unavailable") && persistent && this.#confirmed > 0) && !(await this.#madeRoom(error)))
+          throw error;
         await abortable(this.#stopSending(), this.signal);
         this.#sending = new AbortController();
         await retry(() => this.#resume(), this.signal);
@@ -159,7 +201,7 @@ class Upload {
    */
   async #resume(): Promise<void> {
     const { server, buckets } = this.store;
-    for (let oldest; (oldest = this.#unconfirmed[0]); ) {
+    for (let oldest; (oldest = this.#unconfirmed[0]);) {
       const headers = this.codec.describe(this.upload, this.#confirmed, oldest.data);
       const found = await buckets.readOne(this, this.#last + 1);
       this.signal?.throwIfAborted();

@@ -31,10 +31,13 @@ export class ChunkCodec {
   open(id: string, position: number, { data, headers: h }: Content, limit: number): Uint8Array {
     const header = h?.get(CHUNK_HEADER) ?? "";
     const [version, , codec = ""] = header.split(" ");
-    if (Number(version) > 1) throw new OffloadError("version", "the body's chunks are from a newer Blobbus: upgrade this package");
-    if (header !== this.#header(id, position, codec, data)) throw new OffloadError("corrupt", `chunk ${position} is missing or damaged`);
+    if (Number(version) > 1)
+      throw new OffloadError("version", "the body's chunks are from a newer Blobbus: upgrade this package");
+    if (header !== this.#header(id, position, codec, data))
+      throw new OffloadError("corrupt", `chunk ${position} is missing or damaged`);
     if (codec === "minlz") return decodeMinLZ(data, limit);
-    if (codec !== "plain") throw new OffloadError("version", "the body's chunks have a compression that this package cannot read");
+    if (codec !== "plain")
+      throw new OffloadError("version", "the body's chunks have a compression that this package cannot read");
     if (data.length > limit) throw new OffloadError("corrupt", `chunk ${position} is too long`);
     return data;
   }

@@ -11,7 +11,9 @@ export const SERVICE_ERROR_CODE = "Nats-Service-Error-Code";
 const MAGIC = [0xc1, ...Array<number>(10).fill(0xff)];
 const afterMagic = (sentence: string) => Uint8Array.from([...MAGIC, ...utf8(` ${sentence}\n`)]);
 
-export const STUB = afterMagic("Blobbus offloaded this body: see the Blobbus-Ref header, and receive it with rpcoffload.");
+export const STUB = afterMagic(
+  "Blobbus offloaded this body: see the Blobbus-Ref header, and receive it with rpcoffload.",
+);
 const FAILURE_BODY = afterMagic("Blobbus reports a failure: see the Blobbus-Error header.");
 
 /** A message's content as it is on the wire. */
@@ -21,7 +23,8 @@ export interface Content {
 }
 
 export const hasMagic = (data: Uint8Array): boolean => MAGIC.every((byte, i) => data[i] === byte);
-export const isStub = (data: Uint8Array): boolean => data.length === STUB.length && STUB.every((byte, i) => data[i] === byte);
+export const isStub = (data: Uint8Array): boolean =>
+  data.length === STUB.length && STUB.every((byte, i) => data[i] === byte);
 const isMarked = (h?: MsgHdrs): boolean => h !== undefined && (h.has(REF_HEADER) || h.has(ERROR_HEADER));
 
 /** Reports whether a message has nothing to do with offloading. */
@@ -51,7 +54,9 @@ export function headerSize(h?: MsgHdrs): number {
 
 /** Makes text safe for a header and a terminal. The cut may leave a replacement character of 3 bytes. */
 export function oneLine(raw: string): string {
-  return text(utf8(raw.slice(0, 1000)).subarray(0, 997)).replace(/\p{Cc}/gu, " ").trim();
+  return text(utf8(raw.slice(0, 1000)).subarray(0, 997))
+    .replace(/\p{Cc}/gu, " ")
+    .trim();
 }
 
 export function encodeFailure(cause: unknown): Content {
@@ -68,6 +73,9 @@ export function encodeFailure(cause: unknown): Content {
 export function decodeFailure({ data, headers: h }: Content, remote: boolean): OffloadError | undefined {
   if (!h?.has(ERROR_HEADER) || !hasMagic(data)) return undefined;
   const [version, code = "", ...words] = oneLine(h.get(ERROR_HEADER)).split(" ");
-  if (version !== "v=1") return new OffloadError("version", "the peer reported a failure in a newer format: upgrade this package", { remote });
+  if (version !== "v=1")
+    return new OffloadError("version", "the peer reported a failure in a newer format: upgrade this package", {
+      remote,
+    });
   return new OffloadError(code.replace(/^code=/, ""), words.join(" "), { remote });
 }

@@ -59,7 +59,7 @@ export function decodeMinLZ(block: Uint8Array, limit: number): Uint8Array {
     written += literals;
     if (length > 0 && offset > written) damaged();
     // A copy may overlap its own output, so it goes in steps that double.
-    for (const from = written - offset, end = written + length; written < end; ) {
+    for (const from = written - offset, end = written + length; written < end;) {
       const step = Math.min(written - from, end - written);
       out.copyWithin(written, from, from + step);
       written += step;

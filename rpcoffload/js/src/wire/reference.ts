@@ -41,14 +41,22 @@ export function travellingSize(ref: Reference): number | undefined {
 }
 
 export function messageKey(job: string, upload: string): string {
-  const escape = (part: string) => Array.from(utf8(part), (byte) => `%${byte.toString(16).toUpperCase().padStart(2, "0")}`).join("");
+  const escape = (part: string) =>
+    Array.from(utf8(part), (byte) => `%${byte.toString(16).toUpperCase().padStart(2, "0")}`).join("");
   return `${job.replace(/^[.-]|[^\w.-]/gu, escape)}/message-${upload}`;
 }
 
 export function formatReference(namespace: string, ref: Reference): string {
   const { hint, ...fields } = { hint: undefined, ...ref };
-  const all: Record<string, string | number | undefined> = { v: "source" in ref || ref.seal ? 2 : 1, ns: namespace, ...fields, ...hint };
-  return Object.entries(all).flatMap(([name, value]) => (value === undefined ? [] : `${name}=${value}`)).join(" ");
+  const all: Record<string, string | number | undefined> = {
+    v: "source" in ref || ref.seal ? 2 : 1,
+    ns: namespace,
+    ...fields,
+    ...hint,
+  };
+  return Object.entries(all)
+    .flatMap(([name, value]) => (value === undefined ? [] : `${name}=${value}`))
+    .join(" ");
 }
 
 // These errors never quote a value, since it may be a secret.
@@ -85,7 +93,8 @@ export function parseReference(namespace: string, line: string): Reference {
   if (version > 2 || (version === 2 && (fields.get("encoding") ?? "gzip") !== "gzip")) {
     throw new OffloadError("version", "the reference is from a newer Blobbus: upgrade this package");
   }
-  if (fields.get("ns") !== namespace) invalid(`is not in the namespace "${namespace}": give sender and receiver the same one`);
+  if (fields.get("ns") !== namespace)
+    invalid(`is not in the namespace "${namespace}": give sender and receiver the same one`);
   if (version === 1) for (const name of ["source", "encoding", "seal", "secret"]) fields.delete(name);
   else fields.delete("hold");
 

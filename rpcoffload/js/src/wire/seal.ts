@@ -1,4 +1,4 @@
-import { createSHA256 } from "#platform";
+import { createGCM, createSHA256 } from "#platform";
 import { fromHex, hex, type Reader, utf8 } from "../bytes.js";
 import { OffloadError } from "../errors.js";
 
@@ -18,18 +18,27 @@ export async function sha256Hex(input: string): Promise<string> {
 
 export const sealedHold = async (secret: string): Promise<string> => `sealed-${await sha256Hex(secret)}`;
 
-async function* crypt(way: "encrypt" | "decrypt", body: Reader, keyDigits: string, segmentSize: number): AsyncGenerator<Uint8Array> {
-  if (!("subtle" in (crypto as object))) throw new OffloadError("failed", "sealed bodies need Web Crypto: serve this page over HTTPS or from localhost");
-  const key = await crypto.subtle.importKey("raw", fromHex(keyDigits) as BufferSource, "AES-GCM", false, [way]);
+async function* crypt(
+  way: "encrypt" | "decrypt",
+  body: Reader,
+  key: string,
+  segmentSize: number,
+): AsyncGenerator<Uint8Array> {
+  const gcm = await createGCM(fromHex(key));
   for (let number = 0, last = false; !last; number++) {
     const segment = await body.take(segmentSize);
     last = segment.length < segmentSize;
-    const iv = new DataView(new ArrayBuffer(12));
-    iv.setUint32(7, number); // The largest body has 2^24 segments.
-    iv.setUint8(11, Number(last));
-    const result = await crypto.subtle[way]({ name: "AES-GCM", iv }, key, segment as BufferSource).catch((cause: unknown) => {
-      throw way === "decrypt" ? new OffloadError("corrupt", `segment ${number} of the sealed body fails its check`) : cause;
-    });
-    yield new Uint8Array(result);
+    const nonce = new DataView(new ArrayBuffer(12));
+    nonce.setUint32(7, number); // The largest body has 2^24 segments.
+    nonce.setUint8(11, Number(last));
+    let result: Uint8Array;
+    try {
+      result = await gcm[way](new Uint8Array(nonce.buffer), segment);
+    } catch (cause) {
+      throw way === "decrypt"
+        ? new OffloadError("corrupt", `segment ${number} of the sealed body fails its check`)
+        : cause;
+    }
+    yield result;
   }
 }
