@@ -32,8 +32,9 @@ type world struct {
 	t   *testing.T
 	ctx context.Context
 
-	way     way
-	clients *[]*rpcoffload.Client
+	way       way
+	clients   *[]*rpcoffload.Client
+	storeless bool
 }
 
 func start(t *testing.T, opts ...blobtest.Option) *world {
@@ -50,7 +51,7 @@ func install(t *testing.T, opts ...blobtest.Option) *world {
 	}, opts...)
 	ctx, cancel := context.WithTimeout(context.Background(), 3*patience)
 	t.Cleanup(cancel)
-	return &world{blobtest.Start(t, opts...), t, ctx, wayOf(t), new([]*rpcoffload.Client)}
+	return &world{blobtest.Start(t, opts...), t, ctx, wayOf(t), new([]*rpcoffload.Client), false}
 }
 
 // A peer is a program with a connection of its own.
@@ -119,7 +120,9 @@ func (w *world) until(what string, done func() bool) {
 func (w *world) WaitEmpty() {
 	w.t.Helper()
 	w.until("no peer serves a body", func() bool { return !slices.ContainsFunc(*w.clients, (*rpcoffload.Client).Serving) })
-	w.Installation.WaitEmpty()
+	if !w.storeless {
+		w.Installation.WaitEmpty()
+	}
 }
 
 func (w *world) waitStored(n int) {

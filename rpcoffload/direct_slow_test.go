@@ -1,0 +1,72 @@
+//go:build slow
+
+package rpcoffload_test
+
+import (
+	"io"
+	"testing"
+	"time"
+
+	"github.com/nats-io/nats.go"
+	"github.com/stretchr/testify/require"
+
+	"github.com/blobbus/blobbus/bus/embedded"
+	"github.com/blobbus/blobbus/objectstore"
+	"github.com/blobbus/blobbus/objectstore/blobtest"
+	"github.com/blobbus/blobbus/rpcoffload"
+)
+
+// These wait out the 15 seconds of silence that end a direct transfer.
+
+func TestSlowReceiverThatDiesFailsTheRequestAndOneThatPausesDoesNot(t *testing.T) {
+	w := startDirect(t)
+	from, dying, pausing := w.peer(), w.peer(), w.peer()
+	toDying, toPausing := dying.collect("dies"), pausing.collect("pauses")
+	paused, failed := from.ask(w.ctx, "pauses", body(manyWindows)), from.ask(w.ctx, "dies", body(manyWindows))
+	m := next(t, toPausing)
+	r := must(m.Open(w.ctx))
+	must(io.CopyN(io.Discard, r, big))
+	must(io.CopyN(io.Discard, must(next(t, toDying).Open(w.ctx)), big))
+	dying.nc.Close()
+	require.ErrorIs(t, next(t, failed), objectstore.ErrUnavailable)
+
+	same(t, body(manyWindows)[big:], must(io.ReadAll(r)))
+	require.NoError(t, m.Respond(nil))
+	require.NoError(t, m.Ack())
+	require.NoError(t, next(t, paused))
+	w.WaitEmpty()
+}
+
+func TestSlowSenderThatIsFrozenFailsTheRead(t *testing.T) {
+	w := startDirect(t)
+	w.tap("blobbus.direct.>") // It listens and never answers.
+	from, requests := w.peer(), w.peer().collect("x")
+	from.ask(w.ctx, "x", body(big))
+	m := next(t, requests)
+	from.nc.Close()
+	require.ErrorIs(t, m.Load(w.ctx), objectstore.ErrUnavailable)
+}
+
+func TestSlowRepliesThatWaitAreBounded(t *testing.T) {
+	w := start(t, blobtest.WithNATS(embedded.Config{}))
+	from, to := w.peer(), w.peer(rpcoffload.Direct(), rpcoffload.WithTTL(longTTL))
+	half := make([]byte, 128<<20)
+	to.serve("x", func(m *rpcoffload.Msg) { _ = m.Respond(half) })
+
+	// Replies that nobody pulls make way for others.
+	stock := w.Connect()
+	for range 2 {
+		must(stock.Request("x", nil, patience))
+	}
+	start := time.Now()
+	kept := []*rpcoffload.Msg{must(from.Request("x", nil, patience, rpcoffload.Streaming()))}
+	require.Greater(t, time.Since(start), 5*time.Second)
+
+	// Those whose requesters are alive do not.
+	kept = append(kept, must(from.Request("x", nil, patience, rpcoffload.Streaming())))
+	require.ErrorIs(t, second(from.RequestMsg(nats.NewMsg("x"), patience)), objectstore.ErrFull)
+	for _, reply := range kept {
+		require.EqualValues(t, len(half), must(io.Copy(io.Discard, must(reply.Open(w.ctx)))))
+	}
+	w.WaitEmpty()
+}
