@@ -40,6 +40,7 @@ func TestImportsFollowTheLayers(t *testing.T) {
 		{`bus|bus/embedded|objectstore/internal/wire`, ``},
 		{`objectstore/blobtest|objectstore/internal/storetest`, `bus/embedded|objectstore(/.*)?`},
 		{`objectstore|objectstore/server|objectstore/internal/.*`, `objectstore/internal/.*`},
+		{`rpcoffload/otelrpc`, `rpcoffload`},
 		{`rpcoffload(/internal/.*)?`, `objectstore|rpcoffload/internal/.*`},
 		{`cachenode(/.*)?`, `objectstore|cachenode/(.*/)?internal/.*`},
 		{`logship(/internal/.*)?`, `objectstore|logship/internal/.*`},
@@ -50,6 +51,7 @@ func TestImportsFollowTheLayers(t *testing.T) {
 	heavy := map[string]string{
 		"github.com/nats-io/nats-server/": `bus/embedded|objectstore/blobtest|objectstore/internal/storetest`,
 		"github.com/cockroachdb/pebble":   `cachenode/(history|state|internal/database)(/.*)?`,
+		"go.opentelemetry.io/":            `rpcoffload/otelrpc`,
 		"go.uber.org/fx":                  ``,
 		"github.com/prometheus/":          `cachenode/(history|state|internal/database)(/.*)?`, // through Pebble
 	}

@@ -37,6 +37,7 @@ type putOptions struct {
 	holdOptions
 	kind     Kind
 	label    string
+	sender   string
 	async    bool
 	turn     *Turn
 	compress *bool
@@ -70,6 +71,10 @@ func WithKind(kind Kind) PutOption { return putOption(func(o *putOptions) { o.ki
 
 // WithLabel attaches up to 256 bytes of text for people, such as a file's name.
 func WithLabel(label string) PutOption { return putOption(func(o *putOptions) { o.label = label }) }
+
+// WithSender attaches up to 256 bytes that say who made the put. Nothing checks
+// that they are true.
+func WithSender(name string) PutOption { return putOption(func(o *putOptions) { o.sender = name }) }
 
 // WithHold names the put's hold, in place of JobHold or DeliveryHold.
 func WithHold(name string) PutOption {

@@ -117,7 +117,7 @@ func (p *put) configure(job string, opts []PutOption) error {
 	if p.kind != Artifact && p.spec.Lease == "" || p.spec.Subject != "" {
 		p.spec.TTL = cmp.Or(p.spec.TTL, defaultTTL)
 	}
-	p.commit = wire.Commit{Job: job, Kind: p.kind, Label: p.label, Hold: p.spec, Durable: p.durable}
+	p.commit = wire.Commit{Job: job, Kind: p.kind, Label: p.label, Sender: p.sender, Hold: p.spec, Durable: p.durable}
 	p.commit.Restore = p.restore
 	return p.commit.Check()
 }

@@ -45,7 +45,8 @@ const (
 //	Key          Key
 //	Size         int64
 //	Digest       string    // SHA-256, in hex
-//	Label        string    // from its first put
+//	Label        string    // from its first put; a message's subject
+//	Sender       string    // who made that put, in its own words
 //	Created      time.Time
 //	RefCount     int       // its holds, a fan-out counting each receiver still due
 //	Holds        []Hold

@@ -33,6 +33,7 @@ var (
 type Client struct {
 	nc    *nats.Conn
 	blobs *objectstore.Client
+	name  string // what stored bodies give as their sender
 
 	sender *direct.Sender
 	puller *direct.Receiver
@@ -68,7 +69,7 @@ func New(nc *nats.Conn, opts ...Option) (*Client, error) {
 	case len(cfg.blobOptions) > 0:
 		return nil, bus.Errorf(bus.ErrInvalid, "WithBlobs brings its own namespace, domain and logger: set them on that client")
 	}
-	c := &Client{nc: nc, blobs: cfg.blobs, idleWorkers: make(chan *exchange), lingering: make(chan struct{}, maxLingering)}
+	c := &Client{nc: nc, blobs: cfg.blobs, name: senderName(nc), idleWorkers: make(chan *exchange), lingering: make(chan struct{}, maxLingering)}
 	c.sender, c.puller = direct.NewSender(c.blobs.Bus()), direct.NewReceiver(c.blobs.Bus())
 	c.defaults = &receiver{client: c, settings: cfg.settings, id: newID()}
 	return c, nil
@@ -80,6 +81,7 @@ func New(nc *nats.Conn, opts ...Option) (*Client, error) {
 func (c *Client) Check(ctx context.Context) error {
 	s := c.defaults.settings
 	s.receivers, s.ttl, s.forStream, s.hook = 1, time.Minute, false, nil
+	s.tracer = nil
 	if s.direct {
 		s.role = roleRequest
 	}

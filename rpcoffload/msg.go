@@ -30,6 +30,10 @@ type Msg struct {
 	offloaded *offloaded // nil unless inline is a stub with a good reference
 	broken    error      // why there is no body to be had
 
+	replyTo string                // the subject of the request, if m is a reply
+	trace   context.Context       // nil without a Tracer
+	refusal atomic.Pointer[error] // what RespondError sent
+
 	answer   func(*nats.Msg) error // sends a reply; nil for a plain publish
 	answered atomic.Bool
 	busy     atomic.Int32 // transfers under way
@@ -145,6 +149,9 @@ func (m *Msg) settle(reads int, failure error, want bool) error {
 	return m.receiver.client.blobs.AckAsync(m.offloaded.ref, m.receiver.id)
 }
 
+// topic is the subject that m is about. A reply's own is only an inbox.
+func (m *Msg) topic() string { return cmp.Or(m.replyTo, m.Subject) }
+
 // wireBody is the body of a message that is not offloaded. Users' tests build
 // such messages by hand.
 func (m *Msg) wireBody() []byte {
@@ -174,11 +181,14 @@ func (m *Msg) beginRead(ctx context.Context) (finish func(n int64, err error) er
 	doneWaiting := m.keeper.await(m.stream)
 	return func(n int64, err error) error {
 		doneWaiting()
-		m.receiver.observe(ctx, start, Transfer{Op: OpReceive, Subject: m.Subject, Header: m.Header, Key: m.offloaded.ref.Key, Bytes: n, Err: err})
+		m.receiver.observe(m.traced(ctx), start, Transfer{
+			Op: OpReceive, Subject: m.topic(), Reply: m.replyTo != "", Direct: m.offloaded.isDirect(), Sealed: m.offloaded.key != nil,
+			Header: m.Header, Key: m.offloaded.ref.Key, Bytes: n, Err: err,
+		})
 		if err != nil && m.offloaded.size == unknownSize {
-			err = fmt.Errorf("receiving a body on %s: %w", m.Subject, err)
+			err = fmt.Errorf("receiving a body on %s: %w", m.topic(), err)
 		} else if err != nil {
-			err = fmt.Errorf("receiving a body of %d bytes on %s: %w", m.Size(), m.Subject, err)
+			err = fmt.Errorf("receiving a body of %d bytes on %s: %w", m.Size(), m.topic(), err)
 		}
 		_ = m.settle(1, err, m.offloaded.ackWhenRead) // If it is lost, the TTL frees the body.
 		m.busy.Add(-1)

@@ -86,6 +86,7 @@ type settings struct {
 	onAsync func(*nats.Msg, *jetstream.PubAck, error)
 	onError func(*Msg, error)
 	hook    func(context.Context, Transfer)
+	tracer  Tracer
 }
 
 // A role is what an outgoing message is to its sender.
@@ -215,7 +216,10 @@ func WithTransferHook(fn func(context.Context, Transfer)) CallOption {
 // A Transfer describes one offloaded body on its way, for tracing and metrics.
 type Transfer struct {
 	Op       Op
-	Subject  string
+	Subject  string // for a reply, its request's
+	Reply    bool   // whether the body is a reply's
+	Direct   bool
+	Sealed   bool
 	Header   nats.Header     // the message's own; do not change it
 	Key      objectstore.Key // zero if the body is direct or could not be stored
 	Bytes    int64           // moved, before any compression
@@ -234,8 +238,11 @@ const (
 )
 
 func (s *settings) observe(ctx context.Context, start time.Time, t Transfer) {
+	t.Duration = time.Since(start)
 	if s.hook != nil {
-		t.Duration = time.Since(start)
 		s.hook(ctx, t)
+	}
+	if s.tracer != nil {
+		s.tracer.Transferred(ctx, t)
 	}
 }

@@ -8,7 +8,11 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"os"
+	"path/filepath"
 	"time"
+
+	"github.com/nats-io/nats.go"
 
 	"github.com/blobbus/blobbus/bus"
 	"github.com/blobbus/blobbus/objectstore"
@@ -27,7 +31,7 @@ var errChanged = bus.Errorf(failure.ErrChanged, "the body's source changed while
 // place makes o's body available and tells the hook. The result lacks its msg.
 func (c *Client) place(ctx context.Context, s *settings, o outgoing) (p packed, err error) {
 	start := time.Now()
-	transfer := Transfer{Op: OpSend, Subject: o.subject, Header: o.header}
+	transfer := Transfer{Op: OpSend, Subject: cmp.Or(o.replyTo, o.subject), Reply: o.replyTo != "", Header: o.header}
 	if o.from != nil {
 		s = s.forwarding(o.from.offloaded.reference)
 		if s.canReuse(o.from) {
@@ -35,6 +39,7 @@ func (c *Client) place(ctx context.Context, s *settings, o outgoing) (p packed, 
 			// If the body has been freed, this receiver may still have its bytes.
 			if !errors.Is(err, objectstore.ErrNotFound) || o.from.Data == nil {
 				transfer.Op, transfer.Key, transfer.Err = OpForward, o.from.offloaded.ref.Key, err
+				transfer.Direct, transfer.Sealed = o.from.offloaded.isDirect(), s.sealed
 				s.observe(ctx, start, transfer)
 				return p, err
 			}
@@ -49,7 +54,7 @@ func (c *Client) place(ctx context.Context, s *settings, o outgoing) (p packed, 
 		}
 	}
 
-	if s.sendsDirect() {
+	if transfer.Direct, transfer.Sealed = s.sendsDirect(), s.sealed; transfer.Direct {
 		p, err = c.serve(ctx, s, o)
 	} else {
 		p, err = c.store(ctx, s, o)
@@ -57,7 +62,7 @@ func (c *Client) place(ctx context.Context, s *settings, o outgoing) (p packed, 
 	if p.served == nil {
 		transfer.Key, transfer.Bytes, transfer.Err = p.ref.Key, p.size, err
 		s.observe(ctx, start, transfer)
-	} else if size := p.size; s.hook != nil {
+	} else if size := p.size; s.hook != nil || s.tracer != nil {
 		p.served.AfterFree(func(sent int64, complete bool, err error) {
 			if transfer.Bytes, transfer.Err = sent, err; complete && size != unknownSize {
 				transfer.Bytes = size
@@ -161,9 +166,11 @@ func (c *Client) store(ctx context.Context, s *settings, o outgoing) (p packed, 
 		opts = append(opts, term)
 	}
 	opts = append(opts, objectstore.WithHold(p.hold))
-	if len(o.subject) <= maxLabel {
-		opts = append(opts, objectstore.WithLabel(oneLine(o.subject)))
+	label := o.subject
+	if o.replyTo != "" {
+		label = "reply to " + o.replyTo
 	}
+	opts = append(opts, objectstore.WithLabel(shortLine(label)), objectstore.WithSender(c.name))
 	if s.turn != nil {
 		opts = append(opts, s.turn)
 	}
@@ -186,6 +193,21 @@ func (c *Client) store(ctx context.Context, s *settings, o outgoing) (p packed, 
 		p.size = info.Size
 	}
 	return p, nil
+}
+
+// shortLine makes any text fit for a label.
+func shortLine(text string) string { return oneLine(text[:min(len(text), maxLabel)]) }
+
+// senderName says who is behind a connection, such as "billing on web-3".
+func senderName(nc *nats.Conn) string {
+	name := nc.Opts.Name
+	if name == "" && len(os.Args) > 0 {
+		name = filepath.Base(os.Args[0])
+	}
+	if host, err := os.Hostname(); err == nil {
+		name += " on " + host
+	}
+	return shortLine(name)
 }
 
 // serve keeps o's body with this client, for its receivers to pull.

@@ -60,12 +60,19 @@ func (c *Client) Forward(ctx context.Context, subject string, m *Msg, opts ...Ca
 		return c.publish(ctx, o, opts)
 	}
 	o.reply = m.Reply
-	if err = c.send(ctx, c.defaults.forOne(roleReply, opts), o, c.nc.PublishMsg); err == nil {
+	if err = c.publishWith(ctx, c.defaults.forOne(roleReply, opts), o); err == nil {
 		m.answered.Store(true)
 	}
 	return err
 }
 
 func (c *Client) publish(ctx context.Context, o outgoing, opts []CallOption) error {
-	return c.send(ctx, c.defaults.with(opts), o, c.nc.PublishMsg)
+	return c.publishWith(ctx, c.defaults.with(opts), o)
+}
+
+func (c *Client) publishWith(ctx context.Context, s *settings, o outgoing) error {
+	ctx, end := s.traceSending(ctx, StepPublish, &o)
+	err := c.send(ctx, s, o, c.nc.PublishMsg)
+	end(err)
+	return err
 }

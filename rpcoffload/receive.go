@@ -124,7 +124,11 @@ func (c *Client) offloadedAt(r reference) *offloaded {
 
 // admit makes m ready for user code: it loads the body or, when streaming,
 // checks what can be checked without it.
-func (r *receiver) admit(ctx context.Context, m *Msg) error {
+func (r *receiver) admit(ctx context.Context, m *Msg) (err error) {
+	if r.tracer != nil && m.trace == nil {
+		end := r.traceReceiving(ctx, StepReceive, m)
+		defer func() { end(err) }()
+	}
 	if r.streaming {
 		if m.offloaded != nil && m.offloaded.remote != nil && m.stream == nil {
 			m.offloaded.remote.Keep(cmp.Or(r.ttl, defaultTTL))
@@ -136,7 +140,12 @@ func (r *receiver) admit(ctx context.Context, m *Msg) error {
 
 // handle runs a handler on m, or reports why it cannot.
 func (r *receiver) handle(m *Msg, handler MsgHandler) {
-	if err := r.admit(context.Background(), m); err != nil {
+	var err error
+	if r.tracer != nil {
+		end := r.traceReceiving(context.Background(), StepHandle, m)
+		defer func() { end(*cmp.Or(m.refusal.Load(), &err)) }()
+	}
+	if err = r.admit(context.Background(), m); err != nil {
 		r.report(m, err)
 		m.refuse(err)
 		return
@@ -146,7 +155,7 @@ func (r *receiver) handle(m *Msg, handler MsgHandler) {
 		return
 	}
 	defer func() {
-		if err := m.offloaded.readFailure(); err != nil {
+		if err = m.offloaded.readFailure(); err != nil {
 			r.report(m, err)
 			m.refuse(err)
 		}
@@ -158,7 +167,13 @@ func (r *receiver) handle(m *Msg, handler MsgHandler) {
 // take receives a message for a caller rather than a handler. With no handler
 // to return, the hold drops once the body has been read.
 func (r *receiver) take(ctx context.Context, raw *nats.Msg) (*Msg, error) {
+	return r.takeReplyTo(ctx, "", raw)
+}
+
+// takeReplyTo is take for the reply to a request on a subject.
+func (r *receiver) takeReplyTo(ctx context.Context, subject string, raw *nats.Msg) (*Msg, error) {
 	m := r.unpack(raw)
+	m.replyTo = subject
 	if err := r.admitTaken(ctx, m); err != nil {
 		m.refuse(err)
 		return nil, err

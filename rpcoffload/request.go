@@ -72,7 +72,7 @@ func (c *Client) requestWithin(timeout time.Duration, o outgoing, opts []CallOpt
 	ctx, cancel := context.WithDeadline(context.Background(), deadline)
 	defer cancel()
 	if raw != nil {
-		reply, err = c.takeReply(ctx, raw, packed{}, nil)
+		reply, err = c.takeReply(ctx, o.subject, raw, packed{}, nil)
 	} else {
 		reply, err = c.request(ctx, o, opts)
 	}
@@ -93,8 +93,10 @@ func (c *Client) request(ctx context.Context, o outgoing, opts []CallOption) (_ 
 	msg := o.asItIs()
 	if ctx.Err() != nil || !c.small(o, opts) {
 		s := c.defaults.forOne(roleRequest, opts)
+		var end func(error)
+		ctx, end = s.traceSending(ctx, StepRequest, &o)
 		s.turn = c.blobs.NewTurn(o.subject)
-		defer func() { s.turn.End(err) }()
+		defer func() { s.turn.End(err); end(err) }()
 		if p, err = c.packRequest(ctx, s, o); err != nil {
 			return nil, err
 		}
@@ -105,7 +107,7 @@ func (c *Client) request(ctx context.Context, o outgoing, opts []CallOption) (_ 
 		c.abandon(p)
 		return nil, err
 	}
-	return c.takeReply(ctx, raw, p, opts)
+	return c.takeReply(ctx, o.subject, raw, p, opts)
 }
 
 // awaitReply makes the round trip, which ends early if p is a direct body that
@@ -131,9 +133,9 @@ func (c *Client) awaitReply(ctx context.Context, p packed, msg nats.Msg) (*nats.
 // takeReply receives the reply to request. The responder frees the request's
 // body, since it may still be reading it. But one that reports a failure may not
 // have understood the reference, so then the requester frees it.
-func (c *Client) takeReply(ctx context.Context, raw *nats.Msg, request packed, opts []CallOption) (*Msg, error) {
+func (c *Client) takeReply(ctx context.Context, subject string, raw *nats.Msg, request packed, opts []CallOption) (*Msg, error) {
 	r := c.defaults.derive(opts)
-	reply, err := r.take(ctx, raw)
+	reply, err := r.takeReplyTo(ctx, subject, raw)
 	switch err = blameResponder(err); {
 	case errors.Is(err, ErrRemote), err != nil && request.served != nil:
 		c.abandon(request)
@@ -183,11 +185,14 @@ func (c *Client) RequestMany(ctx context.Context, msg *nats.Msg, opts ...CallOpt
 	}
 }
 
-func (c *Client) requestMany(ctx context.Context, msg *nats.Msg, opts []CallOption, yield func(*Msg, error) bool) error {
+func (c *Client) requestMany(ctx context.Context, msg *nats.Msg, opts []CallOption, yield func(*Msg, error) bool) (err error) {
 	if msg == nil {
 		return nats.ErrInvalidMsg
 	}
-	p, err := c.packRequest(ctx, c.defaults.forOne(roleRequest, append([]CallOption{WithReceivers(0)}, opts...)), outgoingOf(msg))
+	s, o := c.defaults.forOne(roleRequest, append([]CallOption{WithReceivers(0)}, opts...)), outgoingOf(msg)
+	ctx, end := s.traceSending(ctx, StepRequest, &o)
+	defer func() { end(err) }()
+	p, err := c.packRequest(ctx, s, o)
 	if err != nil {
 		return err
 	}
@@ -225,7 +230,7 @@ func (c *Client) requestMany(ctx context.Context, msg *nats.Msg, opts []CallOpti
 			if noResponders(raw.Header, raw.Data) {
 				return nats.ErrNoResponders
 			}
-			reply, err := r.take(ctx, raw)
+			reply, err := r.takeReplyTo(ctx, msg.Subject, raw)
 			if !yield(reply, withContextErr(ctx, blameResponder(err))) {
 				return nil
 			}

@@ -54,6 +54,7 @@ func (m *Msg) RespondError(cause error) error {
 	if cause == nil {
 		return bus.Errorf(bus.ErrInvalid, "RespondError needs an error: use Respond for a success")
 	}
+	m.refusal.Store(&cause)
 	return m.sendReply(failure.Msg(m.Reply, cause))
 }
 
@@ -77,9 +78,9 @@ func (m *Msg) respondVia(ctx context.Context, o outgoing, opts []CallOption, pub
 	}
 	m.busy.Add(1)
 	defer m.busy.Add(-1)
-	o.subject = m.Reply
+	o.subject, o.replyTo = m.Reply, m.Subject
 	sent := false
-	err := m.receiver.client.send(ctx, m.receiver.forOne(roleReply, opts), o, func(reply *nats.Msg) error {
+	err := m.receiver.client.send(m.traced(ctx), m.receiver.forOne(roleReply, opts), o, func(reply *nats.Msg) error {
 		err := publish(reply)
 		sent = err == nil
 		return err

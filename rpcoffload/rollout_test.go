@@ -155,7 +155,7 @@ func TestImportingLinksNoServer(t *testing.T) {
 	t.Parallel()
 	deps := string(must(exec.Command("go", "list", "-deps", ".").Output()))
 	require.Contains(t, deps, "nats-io/nats.go")
-	for _, heavy := range []string{"nats-server", "pebble", "go.uber.org/fx", "prometheus"} {
+	for _, heavy := range []string{"nats-server", "pebble", "go.uber.org/fx", "prometheus", "opentelemetry"} {
 		require.NotContains(t, deps, heavy)
 	}
 }

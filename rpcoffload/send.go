@@ -42,6 +42,7 @@ type outgoing struct {
 	data           []byte
 	reader         io.Reader
 	from           *Msg
+	replyTo        string // the subject of the request, if this is a reply
 }
 
 func outgoingOf(msg *nats.Msg) outgoing {
@@ -97,7 +98,7 @@ func headerSize(h nats.Header) int {
 
 // untouched reports whether a message goes to nats.go just as it is.
 func (c *Client) untouched(s *settings, h nats.Header, data []byte) bool {
-	return s.invalid == nil && plain(h, data) && len(data) <= c.room(s, h)
+	return s.invalid == nil && s.tracer == nil && plain(h, data) && len(data) <= c.room(s, h)
 }
 
 // pack readies o for the wire, offloading its body if it does not fit. The

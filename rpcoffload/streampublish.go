@@ -57,7 +57,9 @@ func (js *JetStream) Forward(ctx context.Context, subject string, m *Msg, opts .
 	return js.publish(ctx, o, opts)
 }
 
-func (js *JetStream) publish(ctx context.Context, o outgoing, opts []jetstream.PublishOpt) (*jetstream.PubAck, error) {
+func (js *JetStream) publish(ctx context.Context, o outgoing, opts []jetstream.PublishOpt) (_ *jetstream.PubAck, err error) {
+	ctx, end := js.receiver.traceSending(ctx, StepPublish, &o)
+	defer func() { end(err) }()
 	p, err := js.pack(ctx, o, opts)
 	if err != nil {
 		return nil, err

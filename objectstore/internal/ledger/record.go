@@ -14,6 +14,7 @@ type Record struct {
 	Digest  []byte   `msgpack:"digest"`
 	Head    uint32   `msgpack:"head,omitempty"`
 	Label   string   `msgpack:"label,omitempty"`
+	Sender  string   `msgpack:"sender,omitempty"`
 	Created Time     `msgpack:"created"`
 
 	FirstUpload string `msgpack:"born"`             // the upload whose commit made the record
@@ -45,7 +46,7 @@ type Record struct {
 func (l *Ledger) Create(req wire.Commit, revision uint64, copier string) Change {
 	now := l.Now()
 	r, _ := InOrder(req.Caller, req.Hold.Name, revision, Unchanged)(&Record{
-		Key: req.Key(), Size: req.Size, Digest: req.Digest, Head: req.Head, Label: req.Label, Created: now,
+		Key: req.Key(), Size: req.Size, Digest: req.Digest, Head: req.Head, Label: req.Label, Sender: req.Sender, Created: now,
 		FirstUpload: req.Location.Upload, PutAt: revision, Local: req.Location, Durable: req.WantsHACopy(),
 		Holds: []Hold{NewHold(req.Hold, now, revision)},
 	})
@@ -80,7 +81,7 @@ func (r *Record) With(edit func(*Record)) *Record {
 // Info describes the record to a user.
 func (r *Record) Info(p Policy) wire.Info {
 	info := wire.Info{
-		Key: r.Key, Size: r.Size, Digest: hex.EncodeToString(r.Digest), Label: r.Label, Created: r.Created.Std(),
+		Key: r.Key, Size: r.Size, Digest: hex.EncodeToString(r.Digest), Label: r.Label, Sender: r.Sender, Created: r.Created.Std(),
 		RefCount: r.RefCount(), Holds: []wire.Hold{}, Copies: []wire.Copy{},
 		Verified: r.Verified, AwaitingCopy: r.AwaitsCopy(p.HasHA), Lost: r.Lost,
 	}

@@ -134,6 +134,7 @@ type Commit struct {
 	Digest   []byte    `msgpack:"digest"`
 	Head     uint32    `msgpack:"head,omitempty"`
 	Label    string    `msgpack:"label,omitempty"`
+	Sender   string    `msgpack:"sender,omitempty"`
 	Location *Location `msgpack:"location,omitempty"`
 	Hold     HoldSpec  `msgpack:"hold"`
 	Durable  bool      `msgpack:"durable,omitempty"` // answer only when the HA copy is made
@@ -157,8 +158,8 @@ func (c Commit) Check() error {
 	if c.Kind == Log && c.Durable {
 		return ErrDurableLog
 	}
-	if c.Label != "" {
-		if err := CheckName("label", c.Label, MaxName); err != nil {
+	for _, field := range [][2]string{{"label", c.Label}, {"sender", c.Sender}} {
+		if err := CheckName(field[0], field[1], MaxName); err != nil && field[1] != "" {
 			return err
 		}
 	}

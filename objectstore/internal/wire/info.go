@@ -17,6 +17,7 @@ type Info struct {
 	Size         int64     `msgpack:"size" json:"size"`
 	Digest       string    `msgpack:"digest" json:"digest"`
 	Label        string    `msgpack:"label,omitempty" json:"label,omitempty"`
+	Sender       string    `msgpack:"sender,omitempty" json:"sender,omitempty"`
 	Created      time.Time `msgpack:"created" json:"created"`
 	RefCount     int       `msgpack:"ref_count" json:"ref_count"`
 	Holds        []Hold    `msgpack:"holds" json:"holds"`

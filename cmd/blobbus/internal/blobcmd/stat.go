@@ -1,6 +1,7 @@
 package blobcmd
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 	"strings"
@@ -33,7 +34,12 @@ func statCommand(a *cli.App) *cobra.Command {
 		t := a.Table()
 		t.Row("Key:", info.Key)
 		t.Row("Job:", info.Key.Job())
-		t.Row("Label:", info.Label)
+		if info.Key.Kind() == objectstore.Message {
+			t.Row("Subject:", info.Label)
+			t.Row("Sender:", cmp.Or(info.Sender, "unknown"))
+		} else {
+			t.Row("Label:", info.Label)
+		}
 		t.Row("Size:", fmt.Sprintf("%s (%d bytes)", terminal.FormatSize(info.Size), info.Size))
 		if info.Folder != nil {
 			t.Row("Folder:", fmt.Sprintf("%d files, %s", info.Folder.Files, terminal.FormatSize(info.Folder.Bytes)))

@@ -571,6 +571,7 @@ components:
         size: {$ref: "#/components/schemas/Size"}
         digest: {type: string, description: SHA-256 in hex.}
         label: {type: string}
+        sender: {type: string, description: "Who sent a message, in its own words."}
         created: {type: string, format: date-time}
         ref_count: {type: integer}
         holds: {type: array, nullable: true, items: {$ref: "#/components/schemas/Hold"}}
