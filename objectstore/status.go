@@ -21,6 +21,8 @@ import (
 //	Tiers           []TierStatus
 //	Buckets         []BucketStatus
 //	Jobs            []JobStatus // by name; of more than 1,000, the largest open ones
+//	Streams         []StreamStatus // those that hold bodies, largest first; at most 1,000
+//	StreamCount     int            // how many there are in all
 //	Retention       time.Duration
 //	Warnings        []string // one for each thing that is wrong, such as a full disk or a dead node
 //	Stale           bool     // the ledger does not answer, so the counts may be out of date
@@ -47,6 +49,10 @@ type BucketStatus = wire.BucketStatus
 // JobStatus has a job's Name, its Blobs and Bytes, and whether it is Open: some
 // blob has its JobHold.
 type JobStatus = wire.JobStatus
+
+// StreamStatus has a stream's Name, and the Blobs and Bytes that its messages
+// hold. A body that several streams refer to counts in each.
+type StreamStatus = wire.StreamStatus
 
 // Status asks a BlobServer how the installation is doing.
 func (c *Client) Status(ctx context.Context) (Status, error) {

@@ -18,6 +18,7 @@ import (
 	"github.com/blobbus/blobbus/bus/embedded"
 	"github.com/blobbus/blobbus/objectstore"
 	"github.com/blobbus/blobbus/objectstore/blobtest"
+	"github.com/blobbus/blobbus/objectstore/server"
 	"github.com/blobbus/blobbus/rpcoffload"
 )
 
@@ -251,5 +252,28 @@ func TestAckOfAStreamsMessageReachesTheStream(t *testing.T) {
 		require.NoError(t, p.FromJetStream(must(must(s.Consumer(w.ctx, "c")).Next())).Ack())
 		w.waitMessages(s, 0)
 	}
+	w.WaitEmpty()
+}
+
+func TestStatusShowsWhatEachStreamHoldsAndAJobQuotaCapsIt(t *testing.T) {
+	w := start(t, blobtest.WithServer(server.Config{JobQuota: 2*big + 1}))
+	js := w.peer().js(rpcoffload.WithJob("s"), rpcoffload.Sealed())
+	s := w.stream(js, jetstream.StreamConfig{Name: "s", MaxBytes: big})
+	mirror := w.stream(js, jetstream.StreamConfig{Name: "mirror", Mirror: &jetstream.StreamSource{Name: "s", FilterSubject: "s.a"}})
+	must(js.Publish(w.ctx, "s.a", body(big/2)))
+	must(js.Publish(w.ctx, "s.b", body(big/2)))
+	_, err := js.Publish(w.ctx, "s.c", body(big))
+	require.ErrorIs(t, err, objectstore.ErrFull)
+
+	size := w.stored()[0].Size
+	shows := func(want ...objectstore.StreamStatus) {
+		w.until(fmt.Sprint("the status shows ", want), func() bool { return slices.Equal(want, must(w.Blobs.Status(w.ctx)).Streams) })
+	}
+	shows(objectstore.StreamStatus{Name: "s", Blobs: 2, Bytes: 2 * size}, objectstore.StreamStatus{Name: "mirror", Blobs: 1, Bytes: size})
+	w.purge(s)
+	shows(objectstore.StreamStatus{Name: "mirror", Blobs: 1, Bytes: size})
+	same(t, body(big/2), must(mirror.GetMsg(w.ctx, 1)).Data)
+	w.purge(mirror)
+	shows()
 	w.WaitEmpty()
 }

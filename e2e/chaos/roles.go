@@ -30,7 +30,7 @@ type role struct {
 
 type serverRole struct {
 	server.Config
-	Observe struct{} // hides the function from JSON
+	Observe, CheckSpace struct{} // hide the functions from JSON
 }
 
 // playRole comes first in main and TestMain. In a child it never returns.

@@ -14,8 +14,9 @@ import (
 
 // Bounds that keep a status inside one message.
 const (
-	statusJobs = 1000
-	statusLost = 20
+	statusJobs    = 1000
+	statusStreams = 1000
+	statusLost    = 20
 )
 
 // statusCalls serves the call that describes the installation.
@@ -47,6 +48,7 @@ func (c statusCalls) status(ctx context.Context, _ wire.None) (wire.Status, erro
 		LostCount: int(totals.Lost), Lost: []wire.Key{}, Jobs: c.jobStatuses(), Buckets: buckets,
 		Tiers: []wire.TierStatus{{Tier: wire.LocalTier, Bytes: totals.Local, Quota: c.cfg.LocalQuota}},
 	}
+	st.Streams, st.StreamCount = c.streamStatuses()
 	if diskErr != nil {
 		st.Warnings = append(st.Warnings, diskErr.Error())
 	}
@@ -88,4 +90,15 @@ func (c statusCalls) jobStatuses() []wire.JobStatus {
 	}
 	slices.SortFunc(jobs, func(a, b wire.JobStatus) int { return strings.Compare(a.Name, b.Name) })
 	return jobs
+}
+
+// streamStatuses lists the streams that hold the most, and counts them all.
+func (c statusCalls) streamStatuses() (streams []wire.StreamStatus, count int) {
+	for name, totals := range c.cat.Ledger.View.StreamTotals() {
+		streams = append(streams, wire.StreamStatus{Name: name, Blobs: int(totals.Blobs), Bytes: totals.Bytes})
+	}
+	slices.SortFunc(streams, func(a, b wire.StreamStatus) int {
+		return cmp.Or(cmp.Compare(b.Bytes, a.Bytes), strings.Compare(a.Name, b.Name))
+	})
+	return streams[:min(len(streams), statusStreams, int(c.cat.Buckets.Layout.MaxPayload/1024))], len(streams)
 }

@@ -65,6 +65,7 @@ type index struct {
 	heads    map[fingerprint]int64
 	messages map[string]int64 // that each bucket should hold
 	jobs     map[string]JobTotals
+	streams  map[string]StreamTotals
 	totals   Totals
 }
 
@@ -74,7 +75,7 @@ func newIndex(policy Policy) *index {
 		blobs: map[string]*blob{}, removals: map[string]*removal{}, leases: map[string]*lease{}, manifests: map[string]*manifest{},
 		byKey: newOrder(), byExpiry: newOrder(), byIdle: newOrder(), unfinished: newOrder(), lost: newOrder(),
 		byLease: map[string]*order{}, byStream: map[string]*order{}, owners: map[string]*blob{},
-		heads: map[fingerprint]int64{}, messages: map[string]int64{}, jobs: map[string]JobTotals{},
+		heads: map[fingerprint]int64{}, messages: map[string]int64{}, jobs: map[string]JobTotals{}, streams: map[string]StreamTotals{},
 	}
 }
 
@@ -169,6 +170,7 @@ func (x *index) count(b *blob, sign int64) {
 	if len(b.Holds) == 0 {
 		place(x.byIdle, int64(b.Idle))
 	}
+	x.countStreams(b.Record, sign)
 	job := x.jobs[b.Key.Job()]
 	job.Blobs += sign
 	job.Bytes += sign * b.Size

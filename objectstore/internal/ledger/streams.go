@@ -50,3 +50,26 @@ func (v View) Bindings(stream string, from uint64, limit int) (found []Binding) 
 	}
 	return found
 }
+
+// StreamTotals are sums over the blobs that one stream holds.
+type StreamTotals struct{ Blobs, Bytes int64 }
+
+// StreamTotals returns the sums of every stream that holds a blob, deleted
+// streams included.
+func (v View) StreamTotals() map[string]StreamTotals {
+	return view(v.m, func(x *index) map[string]StreamTotals { return maps.Clone(x.streams) })
+}
+
+// countStreams adds a blob once to each stream that holds it, or with a sign of
+// -1 takes it out.
+func (x *index) countStreams(r *Record, sign int64) {
+	for i, h := range r.Holds {
+		if h.Stream == "" || slices.ContainsFunc(r.Holds[:i], func(earlier Hold) bool { return earlier.Stream == h.Stream }) {
+			continue
+		}
+		totals := x.streams[h.Stream]
+		if x.streams[h.Stream] = (StreamTotals{totals.Blobs + sign, totals.Bytes + sign*r.Size}); totals.Blobs+sign == 0 {
+			delete(x.streams, h.Stream)
+		}
+	}
+}

@@ -3,7 +3,9 @@ package streamhold
 import (
 	"cmp"
 	"context"
+	"crypto/sha256"
 	"errors"
+	"fmt"
 	"slices"
 	"strings"
 	"time"
@@ -57,7 +59,15 @@ func (q *search) id() holdID { return idOf(q.Key, q.Hold) }
 // copyName names the hold of a copy in a stream. All copies of one publish have
 // the same name there, so each stream holds one of them at a time.
 func (q *search) copyName(stream string) string {
-	return strings.TrimSuffix(q.Hold.Name, " in "+q.Hold.Stream) + " in " + stream
+	return strings.TrimSuffix(q.Hold.Name, suffixFor(q.Hold.Stream)) + suffixFor(stream)
+}
+
+// suffixFor shortens a long stream name, as a hold's name has a limit.
+func suffixFor(stream string) string {
+	if len(stream) > 64 {
+		return fmt.Sprintf(" in %.12s~%.8x", stream, sha256.Sum256([]byte(stream)))
+	}
+	return " in " + stream
 }
 
 // conclude returns nil once every copy has a hold, so that q's may be dropped.

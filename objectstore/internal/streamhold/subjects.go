@@ -4,6 +4,7 @@ import (
 	"context"
 	"strings"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"github.com/blobbus/blobbus/objectstore/internal/catalog"
@@ -28,11 +29,12 @@ type subjectLookup struct {
 type answer struct {
 	lock    chan struct{}
 	asked   ledger.Time
-	streams []string
+	streams atomic.Pointer[[]string] // the last that JetStream named
 	err     error
 }
 
-// streams returns what JetStream answered at or after a time.
+// streams returns what JetStream answered at or after a time. With an error it
+// returns the streams that it knew before.
 func (l *subjectLookup) streams(ctx context.Context, subject string, notBefore ledger.Time) ([]string, error) {
 	// One question about the first token answers for all replies, and for any
 	// other subjects that are used once.
@@ -50,17 +52,20 @@ func (l *subjectLookup) ask(ctx context.Context, filter string, notBefore ledger
 	case a.lock <- struct{}{}:
 		defer func() { <-a.lock }()
 	case <-ctx.Done():
-		return nil, ctx.Err()
+		return *a.streams.Load(), ctx.Err()
 	}
 	// The sweep asks about old times, so a failure must not be remembered for long.
 	if age := time.Duration(l.cat.Ledger.Now() - a.asked); a.asked < notBefore || a.err != nil && age > prepareAge {
 		if err := jsapi.Sleep(ctx, min(lookupGap, lookupGap-age)); err != nil {
-			return nil, err
+			return *a.streams.Load(), err
 		}
 		a.asked = l.cat.Ledger.Now()
-		a.streams, a.err = streamNames(ctx, l.cat.API, filter)
+		var streams []string
+		if streams, a.err = streamNames(ctx, l.cat.API, filter); a.err == nil {
+			a.streams.Store(&streams)
+		}
 	}
-	return a.streams, a.err
+	return *a.streams.Load(), a.err
 }
 
 func (l *subjectLookup) answerFor(filter string) *answer {
@@ -71,6 +76,7 @@ func (l *subjectLookup) answerFor(filter string) *answer {
 	}
 	if l.answers[filter] == nil {
 		l.answers[filter] = &answer{lock: make(chan struct{}, 1)}
+		l.answers[filter].streams.Store(new([]string))
 	}
 	return l.answers[filter]
 }

@@ -18,6 +18,8 @@ type Status struct {
 	Tiers           []TierStatus   `msgpack:"tiers" json:"tiers"`
 	Buckets         []BucketStatus `msgpack:"buckets" json:"buckets"`
 	Jobs            []JobStatus    `msgpack:"jobs" json:"jobs"`
+	Streams         []StreamStatus `msgpack:"streams,omitempty" json:"streams,omitempty"`
+	StreamCount     int            `msgpack:"stream_count,omitempty" json:"stream_count,omitempty"`
 	Retention       time.Duration  `msgpack:"retention" json:"retention_ns"`
 	Warnings        []string       `msgpack:"warnings,omitempty" json:"warnings,omitempty"`
 	Stale           bool           `msgpack:"stale,omitempty" json:"stale,omitempty"`
@@ -50,6 +52,13 @@ type BucketStatus struct {
 type JobStatus struct {
 	Name  string `msgpack:"name" json:"name"`
 	Open  bool   `msgpack:"open" json:"open"`
+	Blobs int    `msgpack:"blobs" json:"blobs"`
+	Bytes int64  `msgpack:"bytes" json:"bytes"`
+}
+
+// StreamStatus is the bodies that one stream's messages hold.
+type StreamStatus struct {
+	Name  string `msgpack:"name" json:"name"`
 	Blobs int    `msgpack:"blobs" json:"blobs"`
 	Bytes int64  `msgpack:"bytes" json:"bytes"`
 }

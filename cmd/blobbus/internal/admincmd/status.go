@@ -46,6 +46,7 @@ func statusCommand(a *cli.App) *cobra.Command {
 		addSummary(t, status)
 		addBuckets(t, status.Buckets)
 		addJobs(t, status.Jobs)
+		addStreams(t, status)
 		return t.Flush()
 	}
 	return cmd
@@ -106,6 +107,20 @@ func addJobs(t *terminal.Table, jobs []objectstore.JobStatus) {
 			state = "open"
 		}
 		t.Row(job.Name, state, job.Blobs, terminal.FormatSize(job.Bytes))
+	}
+}
+
+func addStreams(t *terminal.Table, status objectstore.Status) {
+	if len(status.Streams) == 0 {
+		return
+	}
+	t.Row()
+	t.Row("STREAM", "BODIES", "SIZE")
+	for _, stream := range status.Streams {
+		t.Row(stream.Name, stream.Blobs, terminal.FormatSize(stream.Bytes))
+	}
+	if more := status.StreamCount - len(status.Streams); more > 0 {
+		t.Row(fmt.Sprintf("and %d smaller streams", more))
 	}
 }
 

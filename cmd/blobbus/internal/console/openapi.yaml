@@ -620,6 +620,8 @@ components:
         tiers: {type: array, nullable: true, items: {$ref: "#/components/schemas/TierStatus"}}
         buckets: {type: array, nullable: true, items: {$ref: "#/components/schemas/BucketStatus"}}
         jobs: {type: array, nullable: true, items: {$ref: "#/components/schemas/JobStatus"}}
+        streams: {type: array, items: {$ref: "#/components/schemas/StreamStatus"}, description: "The streams that hold bodies, largest first."}
+        stream_count: {type: integer, description: How many streams hold bodies. The list has at most 1000.}
         retention_ns: {type: integer, format: int64}
         warnings: {type: array, items: {type: string}, description: One for each thing that is wrong.}
         stale: {type: boolean, description: "The ledger does not answer, so the counts may be out of date."}
@@ -645,6 +647,13 @@ components:
         max_bytes: {type: integer, format: int64, description: None unless positive.}
         messages: {$ref: "#/components/schemas/Size"}
         error: {type: string}
+    StreamStatus:
+      type: object
+      additionalProperties: false
+      properties:
+        name: {type: string}
+        blobs: {type: integer}
+        bytes: {$ref: "#/components/schemas/Size"}
     JobStatus:
       type: object
       additionalProperties: false

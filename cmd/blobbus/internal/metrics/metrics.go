@@ -147,6 +147,10 @@ func (s samples) store(status objectstore.Status) {
 		open += oneIf(job.Open)
 	}
 	s.add("open_jobs", "Jobs that have not finished.", open)
+	for _, stream := range status.Streams {
+		s.add("stream_blobs", "Bodies that a stream's messages hold.", int64(stream.Blobs), "stream", stream.Name)
+		s.add("stream_bytes", "Their total size, which the stream's own limits do not count.", stream.Bytes, "stream", stream.Name)
+	}
 	for _, tier := range status.Tiers {
 		s.add("tier_bytes", "Bytes stored in a tier.", tier.Bytes, "tier", string(tier.Tier))
 		if tier.Quota > 0 {

@@ -22,6 +22,8 @@ import { badge, card, figure, heading, live, muted, notice, table } from "./widg
  * @property {{tier: "local" | "ha", bytes: number, quota: number}[] | null} tiers
  * @property {{name: string, tier: "local" | "ha", node: string, replicas: number, memory: boolean, bytes: number, max_bytes: number, error?: string}[] | null} buckets
  * @property {{name: string, open: boolean, blobs: number, bytes: number}[] | null} jobs
+ * @property {{name: string, blobs: number, bytes: number}[]} [streams]
+ * @property {number} [stream_count]
  * @property {number} retention_ns */
 
 /** @typedef {{seconds: number, stored: number, stored_bytes: number, deleted: number, deleted_bytes: number}} Sample */
@@ -76,6 +78,11 @@ export function storagePage({ signal }) {
         ["Replicas", (b) => b.replicas, "number"],
         ["Size", (b) => bytes(b.bytes), "number"],
         ["Limit", (b) => usage(b.bytes, b.max_bytes)],
+      ])),
+      status.streams && card(status.streams.length < (status.stream_count ?? 0) ? `Streams: the largest of ${number(status.stream_count ?? 0)}` : "Streams", table(status.streams, [
+        ["Stream", (s) => h("code", {}, s.name)],
+        ["Bodies", (s) => number(s.blobs), "number"],
+        ["Size", (s) => bytes(s.bytes), "number"],
       ])),
     ];
   }, 2000);
