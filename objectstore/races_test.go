@@ -405,20 +405,3 @@ func TestCallsFindTheirWayAroundASilentServer(t *testing.T) {
 	require.Positive(t, swallowed.Load())
 	require.Less(t, swallowed.Load(), int32(10))
 }
-
-func TestBytesThatOutliveTheirRecordAreSwept(t *testing.T) {
-	t.Parallel()
-	in := start(t, server.Config{})
-	r, key := newRival(t, in), put(t, in, random(1, 2*smallChunk)).Key
-	// The grace keeps the sweep from finishing the deletion; buckets are still watched.
-	logs := &logBuffer{}
-	restart(t, in, server.Config{
-		UploadTimeout: 100 * time.Millisecond, SweepInterval: 50 * time.Millisecond, Grace: time.Hour, Logger: slog.New(slog.NewTextHandler(logs, nil)),
-	})
-	eventually(t, func(c *assert.CollectT) { require.Contains(c, logs.String(), "takeover 3/4") })
-	doomed, err := r.ledger.Update(t.Context(), key, ledger.IfLive(ledger.MarkDeleted))
-	require.NoError(t, err)
-	awaitLooks(t, in, 8) // By now a scan has found that the record explains the surplus.
-	require.NoError(t, r.ledger.Erase(t.Context(), doomed.Entry))
-	in.WaitEmpty()
-}

@@ -246,6 +246,14 @@ func TestRestartLosesOnlyWhatWasInMemory(t *testing.T) {
 		require.NoError(c, err)
 		require.Contains(c, again.Copies[0].Bucket, "memory")
 	})
+
+	// Only what was promised to last counts as lost.
+	status, err := in.Blobs.Status(t.Context())
+	require.NoError(t, err)
+	require.Zero(t, status.LostCount)
+	report, err := in.Blobs.Scrub(t.Context(), nil)
+	require.NoError(t, err)
+	require.Empty(t, report.Lost)
 }
 
 func TestPausedReadersKeepTheirBlobAndHoldUpNobody(t *testing.T) {

@@ -16,7 +16,7 @@ import (
 //	AwaitingCopy    int64  // bytes with no HA copy yet
 //	MaxAwaitingCopy int64  // past this, writers wait
 //	BytesPut        int64  // committed by the BlobServer that answered, since it started
-//	LostCount       int    // blobs with no good copy
+//	LostCount       int    // durable blobs and stream bodies with no good copy
 //	Lost            []Key  // the first 20 of them; List has them all
 //	Tiers           []TierStatus
 //	Buckets         []BucketStatus
@@ -26,6 +26,8 @@ import (
 //	Retention       time.Duration
 //	Warnings        []string // one for each thing that is wrong, such as a full disk or a dead node
 //	Stale           bool     // the ledger does not answer, so the counts may be out of date
+//	Damage          *Damage  // nil unless the ledger has lost entries
+//	Recovered       int      // blobs with the RecoveredHold
 type Status = wire.Status
 
 // TierStatus has a Tier, the Bytes that it stores on disk, not counting

@@ -38,6 +38,9 @@ const (
 	// DeliveryHold is the hold that a message or a log gets unless its put
 	// names another.
 	DeliveryHold = wire.DeliveryHold
+	// RecoveredHold keeps a blob whose holders the ledger may have lost. Only
+	// [Client.ReleaseRecovered] drops it.
+	RecoveredHold = wire.RecoveredHold
 )
 
 // Info describes a blob at one moment:
@@ -106,5 +109,6 @@ var (
 	ErrOverloaded  error = wire.ErrOverloaded  // the put would not have finished in time; it matches ErrUnavailable too
 	ErrExpired     error = wire.ErrExpired     // the upload stalled and was swept
 	ErrChanged     error = wire.ErrChanged     // the source changed during the put
+	ErrDamaged     error = wire.ErrDamaged     // the ledger is missing, or may have lost the answer
 	ErrInvalid     error = bus.ErrInvalid      // input that is malformed or over a limit
 )

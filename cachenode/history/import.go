@@ -10,7 +10,6 @@ import (
 	"maps"
 	"os"
 	"slices"
-	"time"
 	"unicode/utf8"
 
 	"github.com/blobbus/blobbus/objectstore"
@@ -125,7 +124,10 @@ func (im *importer) store(ctx context.Context, opts []Option, documents func(vis
 	if err := im.deleteIfReplaced(ctx, a); err != nil {
 		return Archive{}, err
 	}
-	info, err := putBlob(ctx, im.blobs, spool, a)
+	if _, err := spool.Seek(0, io.SeekStart); err != nil {
+		return Archive{}, err
+	}
+	info, err := im.blobs.Put(ctx, archiveJob, spool, objectstore.WithHold(archiveHold), objectstore.WithLabel(a.label()))
 	if err != nil {
 		return Archive{}, err
 	}
@@ -166,25 +168,4 @@ func (im *importer) note(a Archive) {
 	if latest, ok := im.latest[a.subject()]; im.latest != nil && (!ok || newestFirst(a, latest) < 0) {
 		im.latest[a.subject()] = a
 	}
-}
-
-// putBlob succeeds even if the blob is deleted while the put waits for its HA
-// copy, as one that is too old for a node's retention usually is.
-func putBlob(ctx context.Context, blobs *objectstore.Client, spool *os.File, a Archive) (info objectstore.Info, err error) {
-	for range 3 {
-		if _, err := spool.Seek(0, io.SeekStart); err != nil {
-			return info, err
-		}
-		info, err = blobs.Put(ctx, archiveJob, spool, objectstore.WithHold(archiveHold), objectstore.WithLabel(a.label()))
-		// A deletion in the middle of the commit looks like an upload that was swept.
-		if !errors.Is(err, objectstore.ErrExpired) {
-			break
-		}
-	}
-	if !errors.Is(err, objectstore.ErrNotFound) {
-		return info, err
-	}
-	info = objectstore.Info{Key: a.Key, Label: a.label(), Created: time.Now().UTC()}
-	info.Size, err = spool.Seek(0, io.SeekEnd)
-	return info, err
 }

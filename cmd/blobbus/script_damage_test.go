@@ -23,3 +23,8 @@ func scriptDamage(ts *testscript.TestScript, _ bool, args []string) {
 	}
 	ts.Fatalf("%s is not in bucket %s", args[1], args[0])
 }
+
+// remove-ledger deletes the files of a stopped server's ledger.
+func scriptRemoveLedger(ts *testscript.TestScript, _ bool, _ []string) {
+	ts.Check(os.RemoveAll(must(filepath.Glob(ts.MkAbs("data/jetstream/*/streams/KV_blobbus_ledger")))[0]))
+}

@@ -73,15 +73,13 @@ func (in *Installation) leftover(ctx context.Context, empty bool) error {
 	for name := range names.Name() {
 		isBucket := wire.IsBucket(namespace, strings.TrimPrefix(name, chunk.StreamName("")))
 		if err == nil && (isBucket || empty && name == ledger.Stream(namespace)) {
-			err = unowned(ctx, js, name, func(subject string) bool {
-				return owned[subject] || strings.HasSuffix(subject, "."+ledger.HousekeeperKey)
-			})
+			err = unowned(ctx, js, name, owned)
 		}
 	}
 	return cmp.Or(err, names.Err())
 }
 
-func unowned(ctx context.Context, js jetstream.JetStream, name string, owned func(subject string) bool) error {
+func unowned(ctx context.Context, js jetstream.JetStream, name string, owned map[string]bool) error {
 	ctx, cancel := context.WithTimeout(ctx, 5*time.Second)
 	defer cancel()
 	stream, err := js.Stream(ctx, name)
@@ -93,7 +91,10 @@ func unowned(ctx context.Context, js jetstream.JetStream, name string, owned fun
 		return fmt.Errorf("stream %s: %w", name, err)
 	}
 	for subject, n := range info.State.Subjects {
-		if !owned(subject) {
+		if owned[subject] {
+			continue
+		}
+		if last, err := stream.GetLastMsgForSubject(ctx, subject); err != nil || !ledger.Bookkeeping(subject, last.Data) {
 			return fmt.Errorf("leak: %d messages on %s belong to no blob", n, subject)
 		}
 	}

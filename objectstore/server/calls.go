@@ -1,6 +1,7 @@
 package server
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"time"
@@ -56,6 +57,7 @@ func (s *Server) listen() error {
 		route(s, wire.OpHoldFiles, s.folders.HoldFiles),
 		route(s, wire.OpFolder, s.folders.Tie),
 		route(s, wire.OpStatus, statusCalls{&s.parts}.status),
+		route(s, wire.OpReleaseRecovered, recoveryCalls{&s.parts}.release),
 		route(s, wire.OpScrub, s.repairer.Scrub),
 	} {
 		if err := subscribe(); err != nil {
@@ -89,6 +91,9 @@ func route[Req, Resp any](s *Server, op string, serve func(context.Context, Req)
 		}
 		if errors.Is(err, context.Canceled) || errors.Is(err, context.DeadlineExceeded) {
 			err = bus.Errorf(wire.ErrUnavailable, "the BlobServer could not finish the call: %w", err)
+		}
+		if errors.Is(err, wire.ErrUnavailable) {
+			err = cmp.Or(s.cat.Ledger.Health.Missing(), err) // Repeating the call would not help.
 		}
 		var bytes int64
 		if placed, ok := any(resp).(wire.Placed); ok {

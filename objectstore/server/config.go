@@ -71,7 +71,8 @@ type Config struct {
 // An Observation is one finished operation, for metrics.
 type Observation struct {
 	// Op is the name of a call, such as "commit", or "copy", "verify", "purge",
-	// "sweep", or "damage" when a copy is found bad.
+	// "sweep", "damage" when a copy is found bad, or "recover" when a lost record
+	// is rebuilt.
 	Op       string
 	Bytes    int64
 	Duration time.Duration

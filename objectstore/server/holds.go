@@ -3,6 +3,8 @@ package server
 import (
 	"cmp"
 	"context"
+	"encoding/hex"
+	"errors"
 
 	"github.com/blobbus/blobbus/objectstore/internal/ledger"
 	"github.com/blobbus/blobbus/objectstore/internal/wire"
@@ -38,7 +40,18 @@ func (c holdCalls) commit(ctx context.Context, req wire.Commit) (wire.Placed, er
 		req.Hold.Published = cmp.Or(req.Hold.Published, req.Label)
 	}
 	req.Durable = c.streams.Prepare(ctx, req.Kind, &req.Hold) || req.Durable
-	return c.committer.Commit(ctx, req)
+	placed, err := c.committer.Commit(ctx, req)
+	if req.Location != nil && errors.Is(err, wire.ErrNotFound) || errors.Is(err, wire.ErrExpired) || errors.Is(err, wire.ErrLost) {
+		// If a user deleted the blob after this commit was recorded, the put came
+		// first and has succeeded.
+		if _, syncErr := c.cat.Ledger.Sync(ctx); syncErr == nil && c.cat.Ledger.View.Revoked(req.Caller, req.Hold.Name) {
+			return wire.Placed{Info: wire.Info{
+				Key: req.Key(), Size: req.Size, Digest: hex.EncodeToString(req.Digest), Label: req.Label, Created: c.cat.Ledger.Now().Std(),
+				Holds: []wire.Hold{}, Copies: []wire.Copy{},
+			}}, nil
+		}
+	}
+	return placed, err
 }
 
 func (c holdCalls) hold(ctx context.Context, req wire.SetHold) (wire.Placed, error) {
@@ -68,7 +81,7 @@ func (c holdCalls) hold(ctx context.Context, req wire.SetHold) (wire.Placed, err
 }
 
 func (c holdCalls) renew(ctx context.Context, req wire.ChangeHold) (wire.None, error) {
-	if err := wire.CheckTTL(req.TTL); err != nil {
+	if err := cmp.Or(wire.CheckTTL(req.TTL), wire.CheckHold(req.Hold)); err != nil {
 		return wire.None{}, err
 	}
 	renew := ledger.InOrder(req.Caller, req.Hold, c.cat.Ledger.RevisionFor(ctx, req.Caller), func(r *ledger.Record) (*ledger.Record, error) {
@@ -79,6 +92,9 @@ func (c holdCalls) renew(ctx context.Context, req wire.ChangeHold) (wire.None, e
 }
 
 func (c holdCalls) release(ctx context.Context, req wire.ChangeHold) (wire.None, error) {
+	if err := wire.CheckHold(req.Hold); err != nil {
+		return wire.None{}, err
+	}
 	release := ledger.InOrder(req.Caller, req.Hold, c.cat.Ledger.RevisionFor(ctx, req.Caller), func(r *ledger.Record) (*ledger.Record, error) {
 		return r.Release(req.Hold, c.cat.Ledger.Now()), nil
 	})

@@ -25,20 +25,8 @@ func (c jobCalls) finish(ctx context.Context, req wire.Finish) (wire.Wait, error
 	if _, err := c.cat.Ledger.Sync(ctx); err != nil {
 		return wire.Wait{}, err
 	}
-	deadline := time.Now().Add(work.PollLimit)
-	for after := (wire.Key{}); ; {
-		page := c.cat.Ledger.View.After(req.Job, after, finishBatch)
-		if len(page) == 0 {
-			break
-		}
-		after = page[len(page)-1].Key
-		held := slices.DeleteFunc(page, func(e ledger.Entry) bool { return e.Finish(req.Revision, 0) == e.Record })
-		if err := c.cat.UpdateAll(ctx, held, func(r *ledger.Record) *ledger.Record { return r.Finish(req.Revision, c.cat.Ledger.Now()) }); err != nil {
-			return wire.Wait{}, err
-		}
-		if len(held) > 0 && time.Now().After(deadline) {
-			return wire.PendingAt(c.cat.ID), nil
-		}
+	if wait, err := c.updateJob(ctx, req.Job, func(r *ledger.Record) *ledger.Record { return r.Finish(req.Revision, c.cat.Ledger.Now()) }); err != nil || wait.Pending {
+		return wait, err
 	}
 	leases, err := c.cat.Ledger.Manifests.Delete(ctx, req.Job, req.Revision)
 	if err != nil {
@@ -49,12 +37,32 @@ func (c jobCalls) finish(ctx context.Context, req wire.Finish) (wire.Wait, error
 	return wire.Wait{}, nil
 }
 
+// updateJob applies a rule to each blob of a job, or with "" of every job, that it
+// would change. If that takes long it answers that the call is pending.
+func (p *parts) updateJob(ctx context.Context, job string, rule func(*ledger.Record) *ledger.Record) (wire.Wait, error) {
+	deadline := time.Now().Add(work.PollLimit)
+	for after := (wire.Key{}); ; {
+		page := p.cat.Ledger.View.After(job, after, finishBatch)
+		if len(page) == 0 {
+			return wire.Wait{}, nil
+		}
+		after = page[len(page)-1].Key
+		changed := slices.DeleteFunc(page, func(e ledger.Entry) bool { return rule(e.Record) == e.Record })
+		if err := p.cat.UpdateAll(ctx, changed, rule); err != nil {
+			return wire.Wait{}, err
+		}
+		if len(changed) > 0 && time.Now().After(deadline) {
+			return wire.PendingAt(p.cat.ID), nil
+		}
+	}
+}
+
 func (c jobCalls) lease(ctx context.Context, req wire.Lease) (wire.None, error) {
 	if !wire.IsID(req.ID) {
 		return wire.None{}, wire.Invalid("%.64q is not the id of a lease", req.ID)
 	}
 	if req.TTL == 0 && !req.Create {
-		return wire.None{}, c.cat.EndLease(ctx, req.ID, true)
+		return wire.None{}, c.cat.EndLease(ctx, req.ID, ledger.ByOwner)
 	}
 	if err := wire.CheckTTL(req.TTL); err != nil {
 		return wire.None{}, err
@@ -66,7 +74,7 @@ func (c jobCalls) lease(ctx context.Context, req wire.Lease) (wire.None, error) 
 // lapses, as nobody renews it.
 func (c jobCalls) endUnlisted(ctx context.Context, ids []string) {
 	for _, id := range ids {
-		_ = c.cat.EndLease(ctx, id, true)
+		_ = c.cat.EndLease(ctx, id, ledger.ByOwner)
 	}
 }
 

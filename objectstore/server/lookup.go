@@ -47,8 +47,8 @@ func (c lookupCalls) locate(ctx context.Context, req wire.Locate) (wire.Located,
 	}
 	if err == nil && r.Touch(c.cfg.Retention, c.cat.Ledger.Now()) != r {
 		touched, touchErr := c.cat.Update(ctx, req.Key, ledger.MustLive(req.Key, touch))
-		// On a full disk the read goes on, without renewing the blob's retention.
-		if touchErr == nil || c.disk.Check(ctx) == nil {
+		// With no ledger, or on a full disk, the read goes on without renewing the retention.
+		if touchErr == nil || !errors.Is(touchErr, wire.ErrUnavailable) && c.disk.Check(ctx) == nil {
 			r, err = touched, touchErr
 		}
 	}
@@ -84,6 +84,9 @@ func (c lookupCalls) list(ctx context.Context, req wire.List) (page wire.Page, e
 	}
 	if err == nil {
 		_, err = c.cat.Ledger.Sync(ctx)
+	}
+	if err == nil && c.cat.Ledger.Health.Damage().Rebuilding() {
+		err = ledger.ErrRebuilding
 	}
 	if err != nil {
 		return page, err

@@ -4,6 +4,7 @@
 package server
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"sync"
@@ -125,7 +126,7 @@ func (s *Server) Ready(ctx context.Context) error {
 		return err
 	}
 	_, err := s.cat.Ledger.Sync(ctx)
-	return err
+	return cmp.Or(s.cat.Ledger.Health.Missing(), err)
 }
 
 // Sweep does now what housekeeping does on its timer, with no grace and whether

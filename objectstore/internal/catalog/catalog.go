@@ -3,16 +3,19 @@
 //
 // Two orders make that safe against a crash at any point. A copy enters its
 // record before its meta message is written. A deletion marks the record before
-// it purges the copies, and erases the record last.
+// it purges the copies, and erases the record last. So an object that no record
+// names means that the ledger has lost something, and its record is rebuilt.
 package catalog
 
 import (
 	"context"
+	"errors"
 	"log/slog"
 	"sync"
 	"time"
 
 	"github.com/blobbus/blobbus/bus"
+	"github.com/blobbus/blobbus/objectstore/internal/chunk"
 	"github.com/blobbus/blobbus/objectstore/internal/jsapi"
 	"github.com/blobbus/blobbus/objectstore/internal/ledger"
 	"github.com/blobbus/blobbus/objectstore/internal/tier"
@@ -60,6 +63,12 @@ func (c *Catalog) Get(ctx context.Context, key wire.Key) (*ledger.Record, error)
 		return nil, err
 	}
 	r, err := c.Ledger.Get(ctx, key)
+	switch {
+	case errors.Is(err, jsapi.ErrNoStream) && c.Ledger.View.Peek(key).Live():
+		return c.Ledger.View.Peek(key).Record, nil // The ledger is missing, and reads go on.
+	case r == nil && err == nil:
+		r, err = c.recoverQuickly(ctx, key)
+	}
 	if err == nil && !r.Live() {
 		return nil, wire.NotFound(key)
 	}
@@ -90,6 +99,13 @@ func (c *Catalog) update(ctx context.Context, key wire.Key, change ledger.Change
 		return nil, err
 	}
 	result, err := c.Ledger.Update(ctx, key, change)
+	if result.Record == nil && errors.Is(err, wire.ErrNotFound) {
+		if r, err := c.recoverQuickly(ctx, key); err != nil {
+			return nil, err
+		} else if r != nil {
+			return c.update(ctx, key, change, erase)
+		}
+	}
 	if result.Deleted {
 		c.AnnounceBlob(wire.Deleted, result.Record)
 		erase(ctx, result.Entry)
@@ -97,13 +113,22 @@ func (c *Catalog) update(ctx context.Context, key wire.Key, change ledger.Change
 	return result.Record, err
 }
 
-// EndLease ends a lease, at once or only if it has run out, and drops its holds.
-func (c *Catalog) EndLease(ctx context.Context, id string, atOnce bool) error {
-	return c.Ledger.Leases.End(ctx, id, atOnce, func() error {
-		return c.UpdateAll(ctx, c.Ledger.View.Leased(id), func(r *ledger.Record) *ledger.Record {
-			return r.Drop(c.Ledger.Now(), func(h ledger.Hold) bool { return h.Lease == id })
+// EndLease ends a lease and drops its holds. If the ledger turns out to have lost
+// the lease or its manifest, the holds stay and the damage is reported.
+func (c *Catalog) EndLease(ctx context.Context, id string, why ledger.Ending) error {
+	l := c.Ledger
+	lost, err := l.Leases.End(ctx, id, why, func() error {
+		return c.UpdateAll(ctx, l.View.Leased(id), func(r *ledger.Record) *ledger.Record {
+			return r.Drop(l.Now(), func(h ledger.Hold) bool { return h.Lease == id })
 		})
 	})
+	if !lost {
+		return err
+	}
+	return errors.Join(
+		c.UpdateAll(ctx, l.View.Leased(id), func(r *ledger.Record) *ledger.Record { return r.Recover(l.Revision()) }),
+		l.Health.ReportOnce(ctx, "lease "+id+", or the manifest that lists it, was gone while blobs relied on it"),
+	)
 }
 
 // Announce publishes an event. It is a hint, so a failure is no error.
@@ -117,4 +142,6 @@ func (c *Catalog) AnnounceBlob(what wire.EventType, r *ledger.Record) {
 }
 
 // BlobOf returns what every copy of a record's blob must amount to.
-func BlobOf(r *ledger.Record) tier.Blob { return tier.Blob{Key: r.Key, Size: r.Size, Digest: r.Digest} }
+func BlobOf(r *ledger.Record) chunk.Blob {
+	return chunk.Blob{Key: r.Key, Size: r.Size, Digest: r.Digest, Label: r.Label}
+}

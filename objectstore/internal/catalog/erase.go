@@ -1,6 +1,7 @@
 package catalog
 
 import (
+	"cmp"
 	"context"
 	"time"
 
@@ -14,7 +15,8 @@ const (
 )
 
 // Erase purges the copies of a record that is marked as deleting, and then
-// removes the record.
+// removes the record. While a bucket is down the mark stays, as the evidence that
+// the copy there is not wanted.
 //
 // The mark was written by compare-and-set. A hold that raced it either won and
 // kept the blob, or saw the mark and failed. A new put of the same bytes has
@@ -28,14 +30,17 @@ func (c *Catalog) Erase(ctx context.Context, e ledger.Entry) error {
 	if e.Key.Kind() != wire.Artifact {
 		remove = c.Buckets.RemoveLast
 	}
+	var err error
 	for _, loc := range e.Uploads() {
-		// A bucket that is down must not keep the key from being put again.
-		// What stays there is an orphan, which the sweep finds.
-		if !c.Buckets.IsDown(loc.Bucket) {
-			_ = remove(ctx, e.Key, loc)
+		if c.Buckets.IsDown(loc.Bucket) {
+			err = wire.ErrBucketDown
+		} else {
+			err = cmp.Or(remove(ctx, e.Key, loc), err)
 		}
 	}
-	err := c.Ledger.Erase(ctx, e)
+	if err == nil {
+		err = c.Ledger.Erase(ctx, e)
+	}
 	c.Observe("purge", e.Size, start, err)
 	return err
 }

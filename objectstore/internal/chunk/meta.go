@@ -2,6 +2,7 @@ package chunk
 
 import (
 	"context"
+	"crypto/sha256"
 	"encoding/base64"
 	"encoding/json"
 	"errors"
@@ -16,8 +17,29 @@ import (
 	"github.com/blobbus/blobbus/objectstore/internal/wire"
 )
 
-// A meta message is what makes an upload an object for stock clients. Blobbus
-// itself never reads blobs by it.
+// A meta message is what makes an upload an object for stock clients. Blobbus reads
+// blobs by their records, and needs the meta message only to rebuild a lost record.
+
+const (
+	digestPrefix = "SHA-256="
+	codecField   = "blobbus-codec"
+)
+
+// A Blob is what every copy of a blob must amount to.
+type Blob struct {
+	Key    wire.Key
+	Size   int64
+	Digest []byte
+	Label  string
+}
+
+// An Object is what a meta message says. Its Location has no sequences. Its Blob
+// is zero unless the message is one that Blobbus could have written.
+type Object struct {
+	Blob
+	wire.Location
+	Written time.Time
+}
 
 // MetaSubject returns where the meta message of a key is.
 func MetaSubject(bucket string, key wire.Key) string {
@@ -40,40 +62,50 @@ func ParseSubject(bucket, subject string) (upload string, key wire.Key) {
 
 // WriteMeta publishes a blob's meta message, provided that the upload's last
 // chunk is still there; otherwise the error is wire.ErrExpired.
-func (m *Mover) WriteMeta(ctx context.Context, key wire.Key, size int64, digest []byte, loc wire.Location) error {
+func (m *Mover) WriteMeta(ctx context.Context, blob Blob, loc wire.Location) error {
 	info := jetstream.ObjectInfo{
-		ObjectMeta: jetstream.ObjectMeta{Name: key.String(), Opts: &jetstream.ObjectMetaOptions{ChunkSize: uint32(loc.ChunkSize)}},
+		ObjectMeta: jetstream.ObjectMeta{Name: blob.Key.String(), Description: blob.Label, Opts: &jetstream.ObjectMetaOptions{ChunkSize: uint32(loc.ChunkSize)}},
 		Bucket:     loc.Bucket,
 		NUID:       loc.Upload,
-		Size:       uint64(size),
+		Size:       uint64(blob.Size),
 		ModTime:    time.Now().UTC(),
-		Chunks:     uint32(loc.Chunks(size)),
-		Digest:     "SHA-256=" + base64.URLEncoding.EncodeToString(digest),
+		Chunks:     uint32(loc.Chunks(blob.Size)),
+		Digest:     digestPrefix + base64.URLEncoding.EncodeToString(blob.Digest),
 	}
 	if loc.Codec != "" {
-		info.Metadata = map[string]string{"blobbus-codec": string(loc.Codec)}
+		info.Metadata = map[string]string{codecField: string(loc.Codec)}
 	}
 	data, err := json.Marshal(info)
 	if err != nil {
 		return err
 	}
-	_, err = m.api.Publish(ctx, &nats.Msg{Subject: MetaSubject(loc.Bucket, key), Header: jsapi.Expect(Subject(loc.Bucket, loc.Upload), loc.Last), Data: data})
+	_, err = m.api.Publish(ctx, &nats.Msg{Subject: MetaSubject(loc.Bucket, blob.Key), Header: jsapi.Expect(Subject(loc.Bucket, loc.Upload), loc.Last), Data: data})
 	if errors.Is(err, jsapi.ErrMismatch) {
 		return Expired(loc.Upload)
 	}
 	return err
 }
 
-// ReadMeta returns the upload that a key's newest meta message names, and that
-// message's sequence, which is zero if there is none.
-func (m *Mover) ReadMeta(ctx context.Context, bucket string, key wire.Key) (upload string, seq uint64, err error) {
+// ReadMeta returns what a key's newest meta message says, and that message's
+// sequence, which is zero if there is none.
+func (m *Mover) ReadMeta(ctx context.Context, bucket string, key wire.Key) (Object, uint64, error) {
 	msg, err := m.api.Get(ctx, StreamName(bucket), jsapi.Query{LastOn: MetaSubject(bucket, key)})
 	if errors.Is(err, jsapi.ErrNoMessage) {
-		return "", 0, nil
+		return Object{}, 0, nil
 	}
 	var info jetstream.ObjectInfo
-	_ = json.Unmarshal(msg.Data, &info) // An unreadable one names no upload.
-	return info.NUID, msg.Seq, err
+	if json.Unmarshal(msg.Data, &info) != nil || !wire.IsID(info.NUID) || info.Opts == nil {
+		return Object{}, msg.Seq, err
+	}
+	size := int64(info.Size)
+	o := Object{Written: msg.Time, Location: wire.Location{
+		Bucket: bucket, Upload: info.NUID, ChunkSize: int(info.Opts.ChunkSize), Stored: size, Codec: wire.Codec(info.Metadata[codecField]),
+	}}
+	digest, _ := base64.URLEncoding.DecodeString(strings.TrimPrefix(info.Digest, digestPrefix))
+	if len(digest) == sha256.Size && size >= 0 && o.ChunkSize >= wire.MinChunk && o.ChunkSize <= wire.MaxChunk {
+		o.Blob = Blob{Key: key, Size: size, Digest: digest, Label: info.Description}
+	}
+	return o, msg.Seq, nil
 }
 
 // PurgeMeta removes a key's meta messages up to a sequence, sparing newer ones.
@@ -95,11 +127,11 @@ func (m *Mover) Discard(ctx context.Context, key wire.Key, loc wire.Location) er
 	if err := m.PurgeChunks(ctx, loc.Bucket, loc.Upload); err != nil {
 		return err
 	}
-	upload, seq, err := m.ReadMeta(ctx, loc.Bucket, key)
+	newest, seq, err := m.ReadMeta(ctx, loc.Bucket, key)
 	if err != nil {
 		return err
 	}
-	if upload != loc.Upload && seq > 0 {
+	if newest.Upload != loc.Upload && seq > 0 {
 		seq--
 	}
 	return m.PurgeMeta(ctx, loc.Bucket, key, seq)

@@ -1,6 +1,7 @@
 package commit
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"time"
@@ -21,7 +22,7 @@ func (c *Committer) layout() wire.Layout {
 // Begin refuses a blob that cannot fit before it is sent, and says whether it may
 // be stored already. A writer with a ticket is answered when its turn comes.
 func (c *Committer) Begin(ctx context.Context, req wire.Begin) (wire.Begun, error) {
-	err := wire.CheckJob(req.Job)
+	err := cmp.Or(wire.CheckJob(req.Job), c.cat.Ledger.Health.Missing())
 	if err == nil && req.Ticket != nil {
 		err = req.Ticket.Check()
 	}

@@ -108,8 +108,8 @@ func (c *Committer) record(ctx context.Context, req wire.Commit) (r *ledger.Reco
 	// the record fails and the next round finds it. That saves a read. The
 	// same holds for an artifact whose chunk this call has just stored.
 	old := c.cat.Ledger.View.Peek(key).Record
-	if old != nil || req.Kind == wire.Artifact && req.Inline == nil {
-		if old, err = c.cat.Ledger.Get(ctx, key); err != nil {
+	if old != nil || req.Kind == wire.Artifact && (req.Inline == nil || c.cat.Ledger.Health.Damage().Rebuilding()) {
+		if old, err = c.cat.Lookup(ctx, key); err != nil {
 			return nil, 0, err
 		}
 	}
@@ -123,9 +123,7 @@ func (c *Committer) record(ctx context.Context, req wire.Commit) (r *ledger.Reco
 	case req.Location == nil:
 		return nil, 0, wire.NotFound(key)
 	case old != nil:
-		if err := c.cat.Erase(ctx, c.cat.Ledger.View.Peek(key)); err != nil {
-			return nil, 0, err
-		}
+		_ = c.cat.Erase(ctx, c.cat.Ledger.View.Peek(key)) // The new record takes over what this leaves.
 	}
 	r, err = c.create(ctx, req)
 	return r, req.Size, err

@@ -41,10 +41,11 @@ type Housekeeper struct {
 	repairer *repair.Repairer
 	streams  *streamhold.Watcher
 
-	expiring sync.Mutex // one expiry at a time uses streams
-	failures work.Failures
-	scrub    scrubPosition
-	renewal  atomic.Pointer[renewal]
+	expiring    sync.Mutex // one expiry at a time uses streams
+	failures    work.Failures
+	unpurgeable sync.Map // the buckets whose damaged chunks have been warned of
+	scrub       scrubPosition
+	renewal     atomic.Pointer[renewal]
 
 	stop    context.CancelFunc
 	running sync.WaitGroup
@@ -61,12 +62,18 @@ func New(cfg Config, cat *catalog.Catalog, q *quota.Quota, repairer *repair.Repa
 	return &Housekeeper{cfg: cfg, cat: cat, ledger: cat.Ledger, quota: q, repairer: repairer, streams: streams, stop: func() {}}
 }
 
-// FirstRound contends for the lease once, so that a missing permission shows at
-// start-up.
+// FirstRound contends for the lease once, and looks for a ledger that was deleted
+// or cut short. So such damage, or a missing permission, shows before the first call.
 func (h *Housekeeper) FirstRound(ctx context.Context) (won bool, err error) {
-	won, err = h.contend(ctx)
+	var backoff jsapi.Backoff
+	for won, err = h.contend(ctx); errors.Is(err, wire.ErrUnavailable) && backoff.Again(ctx); {
+		won, err = h.contend(ctx)
+	}
 	if errors.Is(err, wire.ErrUnavailable) {
-		return false, nil
+		err = nil
+	}
+	if err == nil {
+		h.cat.CheckNewestObjects(ctx)
 	}
 	return won, err
 }

@@ -5,6 +5,7 @@ import (
 	"errors"
 	"math"
 	"slices"
+	"sync"
 
 	"github.com/blobbus/blobbus/objectstore/internal/chunk"
 	"github.com/blobbus/blobbus/objectstore/internal/ledger"
@@ -13,9 +14,9 @@ import (
 	"github.com/blobbus/blobbus/objectstore/internal/work"
 )
 
-// reconcile compares every subject of a bucket with the ledger: it removes what no
-// record owns and has what is missing repaired. It reports whether nothing was
-// found that a later walk could change.
+// reconcile compares every subject of a bucket with the ledger. It recovers objects
+// that have no record, removes uploads that were never committed, and has what is
+// missing repaired. It reports whether nothing was found that a later walk could change.
 func (h *Housekeeper) reconcile(ctx context.Context, bucket string) (clean bool, err error) {
 	// Records from before the listing must be in it. Subjects in the listing
 	// are judged by the records after it.
@@ -34,13 +35,16 @@ func (h *Housekeeper) reconcile(ctx context.Context, bucket string) (clean bool,
 		return true, nil // What a newer version wrote is not ours to judge.
 	}
 
+	whole := func(e ledger.Entry, loc wire.Location) bool {
+		return counts[chunk.Subject(bucket, loc.Upload)] >= uint64(loc.Chunks(e.Size))
+	}
 	var incomplete, metas []wire.Key
 	var uploads []string
 	for _, e := range records {
 		for _, loc := range e.Copies() {
 			switch {
 			case loc.Bucket != bucket || e.Lost:
-			case counts[chunk.Subject(bucket, loc.Upload)] < uint64(loc.Chunks(e.Size)):
+			case !whole(e, loc):
 				incomplete = append(incomplete, e.Key)
 			case counts[chunk.MetaSubject(bucket, e.Key)] == 0:
 				metas = append(metas, e.Key)
@@ -51,13 +55,21 @@ func (h *Housekeeper) reconcile(ctx context.Context, bucket string) (clean bool,
 		switch upload, key := chunk.ParseSubject(bucket, subject); {
 		case upload != "" && h.ledger.View.Owner(upload).Record == nil:
 			uploads = append(uploads, upload)
-		case !key.IsZero() && (n > 1 || !storedIn(h.ledger.View.Peek(key).Record, bucket)):
-			metas = append(metas, key)
+		case !key.IsZero():
+			e := h.ledger.View.Peek(key)
+			if n > 1 || e.Record == nil || !slices.ContainsFunc(e.Copies(), func(loc wire.Location) bool { return whole(e, loc) }) {
+				metas = append(metas, key)
+			}
 		}
 	}
 
+	// No upload is removed unless every meta message that could name it was read.
+	var committed sync.Map
+	if err := work.InParallel(ctx, metas, func(key wire.Key) error { return h.checkMeta(ctx, bucket, key, &committed) }); err != nil {
+		return false, err
+	}
+	uploads = slices.DeleteFunc(uploads, func(upload string) bool { _, is := committed.Load(upload); return is })
 	err = errors.Join(
-		work.InParallel(ctx, metas, func(key wire.Key) error { return h.tidyMeta(ctx, bucket, key) }),
 		work.InParallel(ctx, uploads, func(upload string) error { return h.removeIfStalled(ctx, bucket, upload) }),
 		work.InParallel(ctx, incomplete, func(key wire.Key) error {
 			_, err := h.repairer.Repair(ctx, key, repair.EveryByte, nil)
@@ -71,18 +83,27 @@ func storedIn(r *ledger.Record, bucket string) bool {
 	return r != nil && slices.ContainsFunc(r.Uploads(), func(l wire.Location) bool { return l.Bucket == bucket })
 }
 
-// tidyMeta leaves a key with one meta message if it has a copy in the bucket,
-// and with none otherwise. A record is written before its meta message, so the
-// message is read first.
-func (h *Housekeeper) tidyMeta(ctx context.Context, bucket string, key wire.Key) error {
-	_, seq, err := h.cat.Buckets.ReadMeta(ctx, bucket, key)
+// checkMeta examines a key's newest meta message. If that names chunks which the
+// record does not, it adds their upload to committed and recovers the blob.
+// Otherwise it leaves the key with one meta message if it has a copy in the bucket,
+// and with none if not. A record is written before its meta message, so the message
+// is read first.
+func (h *Housekeeper) checkMeta(ctx context.Context, bucket string, key wire.Key, committed *sync.Map) error {
+	object, seq, err := h.cat.Buckets.ReadMeta(ctx, bucket, key)
 	if err != nil {
 		return err
 	}
 	r, err := h.ledger.Get(ctx, key)
+	unnamed := false
+	if err == nil && object.Upload != "" && !r.Names(object.Upload) {
+		_, unnamed, err = h.cat.Buckets.LastChunk(ctx, bucket, object.Upload)
+	}
 	switch {
 	case err != nil:
 		return err
+	case unnamed:
+		committed.Store(object.Upload, true)
+		return h.repairer.Recover(ctx, key)
 	case !storedIn(r, bucket):
 		return h.cat.Buckets.RemoveMeta(ctx, bucket, key, seq)
 	case r.Staged != nil:
@@ -96,17 +117,19 @@ func (h *Housekeeper) tidyMeta(ctx context.Context, bucket string, key wire.Key)
 }
 
 // removeIfStalled removes an upload that no record names, once it has had no
-// new chunk for the upload timeout.
+// new chunk for the upload timeout. One from before damage to the ledger stays.
 func (h *Housekeeper) removeIfStalled(ctx context.Context, bucket, upload string) error {
 	last, exists, err := h.cat.Buckets.LastChunk(ctx, bucket, upload)
-	if !exists || h.ledger.Now().Std().Sub(last) < h.cfg.UploadTimeout {
+	damage := h.ledger.Health.Damage()
+	if !exists || h.ledger.Now().Std().Sub(last) < h.cfg.UploadTimeout || damage.At != 0 && last.Before(damage.At.Std()) {
 		return err
 	}
 	if removed, err := h.cat.RemoveOrphan(ctx, wire.Key{}, wire.Location{Bucket: bucket, Upload: upload}); !removed {
 		return err
 	}
-	h.cat.Log.Info("removed an upload that no blob owns", "bucket", bucket, "upload", upload)
-	if _, exists, _ := h.cat.Buckets.LastChunk(ctx, bucket, upload); exists && last.IsZero() {
+	if _, exists, _ := h.cat.Buckets.LastChunk(ctx, bucket, upload); !exists || !last.IsZero() {
+		h.cat.Log.Info("removed an upload that was never committed", "bucket", bucket, "upload", upload)
+	} else if _, warned := h.unpurgeable.Swap(bucket, true); !warned {
 		h.cat.Log.Warn("NATS cannot purge the damaged chunks of an upload; they stay until the stream's store is rebuilt", "bucket", bucket, "upload", upload)
 	}
 	return nil

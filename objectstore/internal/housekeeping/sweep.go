@@ -3,6 +3,7 @@ package housekeeping
 import (
 	"context"
 	"errors"
+	"slices"
 	"time"
 
 	"github.com/blobbus/blobbus/bus"
@@ -23,26 +24,26 @@ func (h *Housekeeper) Sweep(ctx context.Context) error {
 	if _, err := h.ledger.Sync(ctx); err != nil {
 		return err
 	}
-	errs := []error{h.expire(ctx)}
+	errs := []error{h.rebuild(ctx), h.expire(ctx)}
 	revision, err := h.ledger.Sync(ctx)
 	if err == nil {
-		err = h.finishWork(ctx, revision)
+		err = h.finishWork(ctx, 0, revision)
 	}
 	for _, bucket := range h.cat.Buckets.Names {
 		_, err := h.reconcile(ctx, bucket)
 		errs = append(errs, err)
 	}
-	return errors.Join(append(errs, err)...)
+	return errors.Join(append(errs, err, h.rebuild(ctx))...)
 }
 
 func (h *Housekeeper) sweepRegularly(ctx context.Context, settled uint64) {
-	for ctx.Err() == nil {
+	for tried := settled; ctx.Err() == nil; {
 		start := time.Now()
 		revision, err := h.ledger.Sync(ctx)
 		if err == nil && h.uninterrupted() {
 			// What was written since the last sweep is still its writer's to finish.
-			err = errors.Join(h.expire(ctx), h.finishWork(ctx, settled))
-			settled = revision
+			err = errors.Join(h.expire(ctx), h.finishWork(ctx, tried, settled))
+			tried, settled = settled, revision
 		}
 		if ctx.Err() == nil {
 			h.cat.Observe("sweep", 0, start, err)
@@ -68,7 +69,7 @@ func (h *Housekeeper) expire(ctx context.Context) error {
 	idleSince := now.Add(-h.ledger.Policy.Retention)
 	return errors.Join(
 		h.cat.UpdateAll(ctx, plain, func(r *ledger.Record) *ledger.Record { return r.Expire(now) }),
-		work.InParallel(ctx, h.ledger.Leases.Due(now), func(id string) error { return h.cat.EndLease(ctx, id, false) }),
+		work.InParallel(ctx, h.ledger.Leases.Due(now), func(id string) error { return h.cat.EndLease(ctx, id, ledger.IfExpired) }),
 		h.cat.UpdateAll(ctx, h.ledger.View.Idle(idleSince, sweepBatch), func(r *ledger.Record) *ledger.Record { return r.Evict(idleSince) }),
 		naming.Sweep(ctx, h.cat),
 		h.streams.Sweep(ctx, expired, now),
@@ -76,15 +77,21 @@ func (h *Housekeeper) expire(ctx context.Context) error {
 }
 
 // finishWork completes deletions, copies and removals of orphans that were
-// begun up to a revision.
-func (h *Housekeeper) finishWork(ctx context.Context, revision uint64) error {
-	var deleting []ledger.Entry
+// begun up to a revision. A purge from before the revision that was tried already
+// waits while one of its buckets is down, so that it holds up no other work.
+func (h *Housekeeper) finishWork(ctx context.Context, tried, revision uint64) error {
+	awaitsRepair := func(e ledger.Entry) bool { return e.AwaitsRepair(h.ledger.Policy.HasHA) }
+	stuck := func(e ledger.Entry) bool {
+		return e.Revision <= tried && !awaitsRepair(e) && slices.ContainsFunc(e.Uploads(), func(l wire.Location) bool { return h.cat.Buckets.IsDown(l.Bucket) })
+	}
+	var purges []ledger.Entry
 	silent := map[string]bool{"": true, h.cat.ID: true} // copiers not worth asking
-	for _, e := range h.ledger.View.Unfinished(revision, sweepBatch) {
+	for _, e := range h.ledger.View.Unfinished(revision, sweepBatch, stuck) {
+		if e.AwaitsPurge() {
+			purges = append(purges, e)
+		}
 		switch {
-		case e.Deleting:
-			deleting = append(deleting, e)
-		case h.repairer.FailedLately(e.Key):
+		case !awaitsRepair(e) || h.repairer.FailedLately(e.Key):
 		default:
 			if !silent[e.Copier] {
 				silent[e.Copier] = !h.remind(ctx, e.Record)
@@ -94,7 +101,7 @@ func (h *Housekeeper) finishWork(ctx context.Context, revision uint64) error {
 			}
 		}
 	}
-	errs := []error{work.InParallel(ctx, deleting, func(e ledger.Entry) error { return h.cat.Erase(ctx, e) }), h.ledger.Manifests.EraseDeleted(ctx)}
+	errs := []error{work.InParallel(ctx, purges, func(e ledger.Entry) error { return h.purge(ctx, e) }), h.ledger.Manifests.EraseDeleted(ctx)}
 	for upload, bucket := range h.ledger.Orphans.Unfinished(revision) {
 		if !h.cat.Buckets.IsDown(bucket) {
 			_, err := h.cat.RemoveOrphan(ctx, wire.Key{}, wire.Location{Bucket: bucket, Upload: upload})
@@ -102,6 +109,19 @@ func (h *Housekeeper) finishWork(ctx context.Context, revision uint64) error {
 		}
 	}
 	return errors.Join(errs...)
+}
+
+// purge removes the copies that a record no longer needs, as far as their buckets are up.
+func (h *Housekeeper) purge(ctx context.Context, e ledger.Entry) (err error) {
+	if e.Deleting {
+		err = h.cat.Erase(ctx, e)
+	} else {
+		err = h.repairer.PurgeRetired(ctx, e.Record)
+	}
+	if errors.Is(err, wire.ErrBucketDown) {
+		return nil
+	}
+	return err
 }
 
 // remind asks the BlobServer that set out to copy a blob to go on with it, so

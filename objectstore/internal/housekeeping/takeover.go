@@ -26,13 +26,14 @@ func (h *Housekeeper) takeOver(ctx context.Context) {
 
 	var loops sync.WaitGroup
 	defer loops.Wait()
+	loops.Go(func() { h.rebuildWhenDamaged(ctx) })
 	// Each bucket has a loop of its own, so that a dead one holds up no other.
 	var reconciled sync.WaitGroup
 	for _, bucket := range h.cat.Buckets.Names {
 		reconciled.Add(1)
 		loops.Go(func() { h.watchBucket(ctx, bucket, sync.OnceFunc(reconciled.Done)) })
 	}
-	h.logFailure(ctx, "finish copies and deletions", h.finishWork(ctx, revision))
+	h.logFailure(ctx, "finish copies and deletions", h.finishWork(ctx, 0, revision))
 	reconciled.Wait()
 	if ctx.Err() != nil {
 		return

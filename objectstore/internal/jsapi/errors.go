@@ -6,6 +6,7 @@ import (
 	"errors"
 	"fmt"
 	"net/http"
+	"strconv"
 	"strings"
 
 	"github.com/nats-io/nats.go/jetstream"
@@ -21,6 +22,12 @@ var (
 	// ErrNoStream comes with wire.ErrUnavailable: a BlobServer makes its own again.
 	ErrNoStream = &bus.Error{Code: "no_stream", Message: "no such stream"}
 )
+
+// A Mismatch is ErrMismatch with the last sequence that NATS found.
+type Mismatch struct{ Last uint64 }
+
+func (Mismatch) Error() string { return ErrMismatch.Message }
+func (Mismatch) Unwrap() error { return ErrMismatch }
 
 // ErrDiskFull is a wire.ErrFull for a nats-server whose write has failed for
 // lack of space. Such a server takes no more writes until it restarts.
@@ -83,6 +90,10 @@ func classify(e *jetstream.APIError) error {
 	case codeNoMessage, codeNoSequence:
 		return ErrNoMessage
 	case codeWrongLastSequence, codeWriteInFlight:
+		// NATS gives the number in the description alone.
+		if last, err := strconv.ParseUint(strings.TrimPrefix(e.Description, "wrong last sequence: "), 10, 64); err == nil {
+			return Mismatch{last}
+		}
 		return ErrMismatch
 	case codeNoStream:
 		return bus.Errorf(wire.ErrUnavailable, "JetStream: %w", ErrNoStream)

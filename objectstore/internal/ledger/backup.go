@@ -45,7 +45,7 @@ func (r *Record) adopt(from *Record) {
 	r.FirstUpload, r.Shared, r.PutAt, r.Idle = from.FirstUpload, from.Shared, from.PutAt, from.Idle
 	r.Local, r.HA, r.Staged, r.Copier = from.Local, from.HA, from.Staged, from.Copier
 	r.Durable, r.Verified, r.Lost, r.Deleting = from.Durable, from.Verified, from.Lost, from.Deleting
-	r.Calls, r.CallsSince = from.Calls, from.CallsSince
+	r.Calls, r.CallsSince, r.Retired, r.Reviewed = from.Calls, from.CallsSince, from.Retired, from.Reviewed
 }
 
 // Unsave reads what Save kept, and dates its holds at a revision. Time stands
@@ -60,7 +60,7 @@ func Unsave(req wire.Restore, now Time, revision uint64) (*Record, error) {
 	}
 	for i := range saved.Holds {
 		h := &saved.Holds[i]
-		if err := wire.CheckHold(h.Name); err != nil {
+		if err := wire.CheckHold(h.Name); err != nil && h.Name != wire.RecoveredHold {
 			return nil, err
 		}
 		if h.At = revision; h.Expires != 0 {
@@ -145,7 +145,7 @@ func (l Leases) Revive(ctx context.Context, id string, ttl time.Duration) error 
 				return bus.Errorf(wire.ErrUnavailable, "lease %s is being ended: try again", id)
 			}
 		}
-		if le == nil || le.Ended {
+		if le == nil || le.Ended || le.Lost {
 			le = &lease{}
 		}
 		le.Expires = l.now().Add(ttl)

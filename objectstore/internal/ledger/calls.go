@@ -82,3 +82,15 @@ func (r *Record) forgetCalls(now Time, room int64) *Record {
 		}
 	})
 }
+
+// maxRevoked is how many calls about deleted blobs the mirror remembers.
+const maxRevoked = 4096
+
+// Revoked reports whether a call was applied to a blob that a user has deleted
+// since. The call has succeeded then, although nothing is left to show for it.
+func (v View) Revoked(c wire.Caller, hold string) bool {
+	who := c.ID ^ hash(hold)
+	return view(v.m, func(x *index) bool {
+		return slices.ContainsFunc(x.revoked, func(last LastCall) bool { return last.Who == who && last.Seq == c.Seq })
+	})
+}

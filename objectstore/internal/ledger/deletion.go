@@ -46,7 +46,7 @@ func Remove(force bool, revision uint64, revoked ...string) Change {
 		if r.PutAt >= revision {
 			return r, nil
 		}
-		return MarkDeleted(r), nil
+		return r.With(func(r *Record) { r.Holds, r.Deleting, r.Revoked = nil, true, true }), nil
 	}
 }
 

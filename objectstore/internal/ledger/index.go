@@ -40,22 +40,26 @@ type Totals struct {
 	Local, HA          int64 // stored bytes
 	Unheld             int64 // the part of Local that may be evicted
 	AwaitingCopy       int64
+	Recovered          int64 // blobs with the recovered hold
 }
 
 // JobTotals are sums over one job's live records.
-type JobTotals struct{ Blobs, Bytes, Held int64 }
+type JobTotals struct{ Blobs, Bytes, Held, Recovered int64 }
 
 // An index is the mirror's data. Every view is kept up as entries come and go,
 // so that no question costs a walk over all of them.
 type index struct {
 	policy     Policy
 	revisions  map[string]uint64 // of every key
+	moved      map[string]string // where a key is stored, if not under its own name
 	unreadable map[string]error
 
 	blobs     map[string]*blob // by KV key
 	removals  map[string]*removal
 	leases    map[string]*lease
 	manifests map[string]*manifest
+	damage    Damage
+	revoked   []LastCall // the latest calls about blobs that users deleted
 
 	byKey, byExpiry, byIdle, unfinished, lost *order
 
@@ -71,7 +75,7 @@ type index struct {
 
 func newIndex(policy Policy) *index {
 	return &index{
-		policy: policy, revisions: map[string]uint64{}, unreadable: map[string]error{},
+		policy: policy, revisions: map[string]uint64{}, moved: map[string]string{}, unreadable: map[string]error{},
 		blobs: map[string]*blob{}, removals: map[string]*removal{}, leases: map[string]*lease{}, manifests: map[string]*manifest{},
 		byKey: newOrder(), byExpiry: newOrder(), byIdle: newOrder(), unfinished: newOrder(), lost: newOrder(),
 		byLease: map[string]*order{}, byStream: map[string]*order{}, owners: map[string]*blob{},
@@ -80,12 +84,16 @@ func newIndex(policy Policy) *index {
 }
 
 // put takes in a value, unless a later one is there.
-func (x *index) put(name string, revision uint64, data []byte) {
+func (x *index) put(stored string, revision uint64, data []byte) {
+	name := keyOf(stored)
 	if revision <= x.revisions[name] {
 		return
 	}
 	x.drop(name, revision)
 	x.revisions[name] = revision
+	if stored != name {
+		x.moved[name] = stored
+	}
 	var err error
 	switch table, _, _ := strings.Cut(name, "."); table + "." {
 	case blobTable:
@@ -93,6 +101,9 @@ func (x *index) put(name string, revision uint64, data []byte) {
 		if r, err = decode[Record](name, data); err == nil {
 			x.blobs[name] = &blob{Entry{r, revision}, r.Key.String()}
 			x.count(x.blobs[name], 1)
+			if r.Revoked {
+				x.revoked = append(x.revoked[max(0, len(x.revoked)+len(r.Calls)-maxRevoked):], r.Calls...)
+			}
 		}
 	case removalTable:
 		err = decodeInto(x.removals, name, data)
@@ -100,6 +111,11 @@ func (x *index) put(name string, revision uint64, data []byte) {
 		err = decodeInto(x.leases, name, data)
 	case manifestTable:
 		err = decodeInto(x.manifests, name, data)
+	case DamageKey + ".":
+		var d *Damage
+		if d, err = decode[Damage](name, data); err == nil {
+			x.damage = *d
+		}
 	}
 	if err != nil {
 		x.unreadable[name] = err
@@ -123,6 +139,7 @@ func (x *index) drop(name string, upTo uint64) {
 		x.count(b, -1)
 	}
 	delete(x.revisions, name)
+	delete(x.moved, name)
 	delete(x.unreadable, name)
 	delete(x.blobs, name)
 	delete(x.removals, name)
@@ -154,12 +171,13 @@ func (x *index) count(b *blob, sign int64) {
 		} else if x.owners[l.Upload] == b {
 			delete(x.owners, l.Upload)
 		}
-		if b.Live() && !b.Lost {
+	}
+	if b.Live() && !b.Lost {
+		for _, l := range present(b.Local, b.HA, b.Staged) {
 			add(x.messages, l.Bucket, sign*int64(l.Chunks(b.Size)+1))
 		}
 	}
-	awaitsCopy := b.AwaitsCopy(x.policy.HasHA)
-	if b.Deleting || b.Staged != nil || awaitsCopy {
+	if b.AwaitsPurge() || b.AwaitsRepair(x.policy.HasHA) {
 		place(x.unfinished, int64(b.Revision))
 	}
 	if b.Deleting {
@@ -187,6 +205,10 @@ func (x *index) count(b *blob, sign int64) {
 		if h.Name == wire.JobHold {
 			job.Held += sign
 		}
+		if h.Name == wire.RecoveredHold {
+			job.Recovered += sign
+			x.totals.Recovered += sign
+		}
 	}
 	if x.jobs[b.Key.Job()] = job; job.Blobs == 0 {
 		delete(x.jobs, b.Key.Job())
@@ -207,10 +229,10 @@ func (x *index) count(b *blob, sign int64) {
 	if b.HA != nil {
 		x.totals.HA += sign * b.HA.Stored
 	}
-	if awaitsCopy {
+	if b.AwaitsCopy(x.policy.HasHA) {
 		x.totals.AwaitingCopy += sign * b.Size
 	}
-	if b.Lost {
+	if b.Lost && b.MustLast() {
 		x.totals.Lost += sign
 		place(x.lost, 0)
 	}

@@ -1,13 +1,15 @@
 // Package ledger records which blobs exist and who holds them.
 //
 // The rules that change a record are pure functions, filed by topic: holds.go,
-// copies.go, streams.go and calls.go. [Ledger.Update] applies them by
+// copies.go, deletion.go, recovery.go, streams.go and calls.go.
+// [Ledger.Update] applies them by
 // compare-and-set to a KV stream, and a [View] answers questions from a mirror
 // of that stream in memory.
 package ledger
 
 import (
 	"context"
+	"errors"
 	"log/slog"
 	"sync"
 	"time"
@@ -29,7 +31,8 @@ type Ledger struct {
 	Leases    Leases
 	Manifests Manifests
 	Orphans   Orphans
-	Election  Election
+	Election  *Election
+	Health    Health
 
 	store *store
 
@@ -45,8 +48,8 @@ func Open(ctx context.Context, api *jsapi.API, policy Policy, log *slog.Logger) 
 	}
 	s := &store{m}
 	return &Ledger{
-		Policy: policy, View: View{m}, Leases: Leases{s}, Manifests: Manifests{s}, Orphans: Orphans{s}, Election: Election{s},
-		store: s, groups: map[wire.Key]*group{},
+		Policy: policy, View: View{m}, Leases: Leases{s}, Manifests: Manifests{s}, Orphans: Orphans{s},
+		Election: &Election{health: Health{s}}, Health: Health{s}, store: s, groups: map[wire.Key]*group{},
 	}, nil
 }
 
@@ -90,5 +93,16 @@ func (l *Ledger) Get(ctx context.Context, key wire.Key) (*Record, error) {
 
 // Erase removes a record that is marked as deleting. Its copies must be gone.
 func (l *Ledger) Erase(ctx context.Context, e Entry) error {
-	return l.store.remove(ctx, blobKey(e.Key), e.Revision)
+	name, revision := blobKey(e.Key), e.Revision
+	if e.Durable {
+		// After a crash, NATS can bring back the revision before a purged one. Writing
+		// the mark twice makes that a mark too, and not a blob that seems lost.
+		var err error
+		if revision, err = l.store.write(ctx, name, e.Record, revision); errors.Is(err, jsapi.ErrMismatch) {
+			return nil // Another BlobServer erases it, or the key was put again.
+		} else if err != nil {
+			return err
+		}
+	}
+	return l.store.remove(ctx, name, revision)
 }

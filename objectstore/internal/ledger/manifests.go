@@ -1,34 +1,60 @@
 package ledger
 
 import (
+	"cmp"
 	"context"
 	"maps"
 	"slices"
 	"strings"
 
 	"github.com/blobbus/blobbus/bus"
-	"github.com/blobbus/blobbus/objectstore/internal/jsapi"
 	"github.com/blobbus/blobbus/objectstore/internal/wire"
 )
 
 // Manifests is the ledger's table of manifests.
 type Manifests struct{ *store }
 
+// maxFirstTokens is how many lives of a manifest are safe from a late first swap.
+const maxFirstTokens = 16
+
 type manifest struct {
 	wire.Manifest `msgpack:",inline"`
 	Token         string `msgpack:"token,omitempty"` // of the swap that wrote it
-	Deleted       bool   `msgpack:"deleted,omitempty"`
+	// FirstTokens are those of the swaps that created it, in this life and earlier ones.
+	FirstTokens []string `msgpack:"first,omitempty"`
+	Deleted     bool     `msgpack:"deleted,omitempty"`
+	EraseAt     Time     `msgpack:"erase_at,omitempty"` // once it is deleted
 }
 
 func manifestPrefix(job string) string { return manifestTable + bus.Token(job) + "." }
 
-// Get returns a manifest, or the zero one.
+// Get returns a manifest, or the zero one. It fails rather than say that there is
+// none, if the ledger may have lost it.
 func (t Manifests) Get(ctx context.Context, n wire.ManifestName) (wire.Manifest, error) {
-	m, _, err := read[manifest](ctx, t.store, manifestPrefix(n.Job)+bus.Token(n.Name))
+	name := manifestPrefix(n.Job) + bus.Token(n.Name)
+	absence := view(t.mirror, func(x *index) error {
+		switch {
+		case x.damage.Rebuilding():
+			return ErrRebuilding
+		case x.manifests[name] == nil && x.namedByLeases()[name], x.jobs[n.Job].Recovered > 0:
+			return bus.Errorf(wire.ErrDamaged, `the ledger was damaged, and may have lost manifest %q of job %q: restore a back-up, or run "blobbus recovered --release" to start afresh`, n.Name, n.Job)
+		}
+		return nil
+	})
+	m, _, err := read[manifest](ctx, t.store, name)
 	if m == nil {
-		return wire.Manifest{}, err
+		return wire.Manifest{}, cmp.Or(err, absence)
 	}
 	return m.Manifest, nil
+}
+
+// namedByLeases returns the keys of the manifests that may list a lease.
+func (x *index) namedByLeases() map[string]bool {
+	named := map[string]bool{}
+	for _, le := range x.leases {
+		named[le.Manifest] = true
+	}
+	return named
 }
 
 // Swap replaces a manifest, and returns the leases that it no longer lists.
@@ -39,19 +65,24 @@ func (t Manifests) Swap(ctx context.Context, s wire.Swap) (now wire.Manifest, dr
 		switch {
 		case err != nil:
 			return err
-		case m != nil && m.Deleted:
-			return again(t.remove(ctx, name, revision))
-		case m == nil && s.Manifest.Version == 0:
-			// Make it first, empty, so that a lease's end has something to fence.
-			if revision, err = t.write(ctx, name, manifest{}, 0); err != nil {
-				return err
-			}
-			m = &manifest{}
-		case m != nil && m.Token == s.Token:
+		case m == nil:
+			m = &manifest{Deleted: true}
+		case m.Token == s.Token:
 			now = m.Manifest
 			return nil
-		case m == nil || m.Version != s.Manifest.Version:
+		}
+		if m.Version != s.Manifest.Version || slices.Contains(m.FirstTokens, s.Token) {
 			return bus.Errorf(wire.ErrConflict, "manifest %q of job %q has changed since version %d: read it again", s.Name, s.Job, s.Manifest.Version)
+		}
+		if m.Deleted {
+			// Make it first, empty, so that a lease's end has something to fence.
+			m = &manifest{FirstTokens: m.FirstTokens}
+			if revision, err = t.write(ctx, name, m, revision); err != nil {
+				return err
+			}
+		}
+		if m.Version == 0 {
+			m.FirstTokens = append(m.FirstTokens[max(0, len(m.FirstTokens)+1-maxFirstTokens):], s.Token)
 		}
 		for _, id := range s.Manifest.Leases {
 			if !slices.Contains(m.Leases, id) {
@@ -65,18 +96,10 @@ func (t Manifests) Swap(ctx context.Context, s wire.Swap) (now wire.Manifest, dr
 		now = s.Manifest
 		now.Version = revision
 		dropped = slices.DeleteFunc(m.Leases, func(id string) bool { return slices.Contains(now.Leases, id) })
-		_, err = t.write(ctx, name, manifest{Manifest: now, Token: s.Token}, revision)
+		_, err = t.write(ctx, name, manifest{Manifest: now, Token: s.Token, FirstTokens: m.FirstTokens}, revision)
 		return err
 	})
 	return now, dropped, err
-}
-
-// again turns the success of a step that came in between into another try.
-func again(err error) error {
-	if err == nil {
-		return jsapi.ErrMismatch
-	}
-	return err
 }
 
 // Delete deletes a job's manifests that were written up to a
@@ -85,14 +108,13 @@ func (t Manifests) Delete(ctx context.Context, job string, upTo uint64) (dropped
 	for _, name := range t.manifestsOf(job) {
 		err := retry(ctx, func() error {
 			m, revision, err := read[manifest](ctx, t.store, name)
-			if err != nil || m == nil || m.Version >= upTo {
+			if err != nil || m == nil || m.Deleted || m.Version >= upTo {
 				return err
 			}
-			if revision, err = t.write(ctx, name, manifest{Deleted: true}, revision); err != nil {
-				return err
+			if err = t.markDeleted(ctx, name, m, revision); err == nil {
+				dropped = append(dropped, m.Leases...)
 			}
-			dropped = append(dropped, m.Leases...)
-			return t.remove(ctx, name, revision)
+			return err
 		})
 		if err != nil {
 			return dropped, err
@@ -101,7 +123,14 @@ func (t Manifests) Delete(ctx context.Context, job string, upTo uint64) (dropped
 	return dropped, nil
 }
 
-// EraseDeleted finishes deletions whose BlobServer died half way.
+// markDeleted replaces a manifest, at a revision, by its tombstone.
+func (t Manifests) markDeleted(ctx context.Context, name string, m *manifest, revision uint64) error {
+	_, err := t.write(ctx, name, manifest{Deleted: true, FirstTokens: m.FirstTokens, EraseAt: t.now().Add(tombstoneLife)}, revision)
+	return err
+}
+
+// EraseDeleted erases the tombstones that have served their time. One stays while
+// a lease names it, as the evidence that lets the lease end.
 func (t Manifests) EraseDeleted(ctx context.Context) error {
 	for name, revision := range t.deletedManifests() {
 		if err := t.remove(ctx, name, revision); err != nil {
@@ -110,6 +139,7 @@ func (t Manifests) EraseDeleted(ctx context.Context) error {
 	}
 	return nil
 }
+
 func (t Manifests) manifestsOf(job string) []string {
 	return view(t.mirror, func(x *index) []string {
 		return slices.DeleteFunc(slices.Collect(maps.Keys(x.manifests)), func(name string) bool {
@@ -120,9 +150,9 @@ func (t Manifests) manifestsOf(job string) []string {
 
 func (t Manifests) deletedManifests() map[string]uint64 {
 	return view(t.mirror, func(x *index) map[string]uint64 {
-		revisions := map[string]uint64{}
+		revisions, named, now := map[string]uint64{}, x.namedByLeases(), t.now()
 		for name, entry := range x.manifests {
-			if entry.Deleted {
+			if entry.Deleted && entry.EraseAt <= now && !named[name] {
 				revisions[name] = x.revisions[name]
 			}
 		}

@@ -1,6 +1,7 @@
 package ledger
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -8,6 +9,7 @@ import (
 	"strconv"
 	"strings"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"github.com/nats-io/nats.go"
@@ -40,7 +42,8 @@ type mirror struct {
 	stop   context.CancelFunc
 	done   sync.WaitGroup
 
-	clock clock
+	clock        clock
+	missingSince atomic.Pointer[time.Time] // when NATS first said that the stream does not exist
 
 	mu       sync.RWMutex
 	index    *index
@@ -93,9 +96,13 @@ func (m *mirror) revision() uint64 {
 func (m *mirror) head(ctx context.Context) (revision uint64, created time.Time, err error) {
 	asked := time.Now()
 	info, err := m.api.Info(ctx, m.stream)
+	if errors.Is(err, jsapi.ErrNoStream) {
+		m.missingSince.CompareAndSwap(nil, &asked)
+	}
 	if err != nil {
 		return 0, created, err
 	}
+	m.missingSince.Store(nil)
 	m.clock.set(info.TimeStamp, asked, time.Now())
 	return info.State.LastSeq, info.Created, nil
 }
@@ -172,7 +179,9 @@ func (m *mirror) follow(ctx context.Context) {
 	}
 }
 
-// take applies one message of the feed, and reports false at a gap.
+// take applies one message of the feed, and reports false if the mirror must load
+// again: at a gap, and when damage is noted, since it may have entries that the
+// ledger has lost.
 func (m *mirror) take(msg *nats.Msg) bool {
 	name := strings.TrimPrefix(msg.Subject, m.feed)
 	if gone := msg.Header.Get(goneHeader); gone != "" {
@@ -183,7 +192,7 @@ func (m *mirror) take(msg *nats.Msg) bool {
 	revision := jsapi.Delivered(msg).Seq
 	m.mu.Lock()
 	defer m.mu.Unlock()
-	if revision == m.cursor+1 {
+	if revision == m.cursor+1 && keyOf(name) != DamageKey {
 		m.index.put(name, revision, msg.Data)
 		m.advance(revision)
 	}
@@ -191,13 +200,15 @@ func (m *mirror) take(msg *nats.Msg) bool {
 }
 
 // apply takes in a value that this BlobServer wrote or read, ahead of the feed.
-// One that the feed has passed may have been removed since.
-func (m *mirror) apply(name string, revision uint64, data []byte) {
+// It refuses one that the feed has passed, which may have been removed since.
+func (m *mirror) apply(stored string, revision uint64, data []byte) (taken bool) {
 	m.mu.Lock()
 	defer m.mu.Unlock()
-	if revision > m.cursor || m.index.revisions[name] != 0 {
-		m.index.put(name, revision, data)
+	if revision <= m.cursor && m.index.revisions[keyOf(stored)] == 0 {
+		return false
 	}
+	m.index.put(stored, revision, data)
+	return true
 }
 
 func (m *mirror) forget(name string, upTo uint64) {
@@ -225,4 +236,10 @@ func (m *mirror) revisionOf(name string) uint64 {
 	m.mu.RLock()
 	defer m.mu.RUnlock()
 	return m.index.revisions[name]
+}
+
+// storedName returns the name under which a key is stored, which is the key
+// itself unless it has moved.
+func (m *mirror) storedName(name string) string {
+	return view(m, func(x *index) string { return cmp.Or(x.moved[name], name) })
 }

@@ -110,10 +110,12 @@ func (o Orphans) Remove(ctx context.Context, bucket, upload string, purge func()
 	return r.State == confirmed, o.remove(ctx, name, revision)
 }
 
-// mayBeNamed errs on the side of yes: while a new load still lacks keys, and if
-// the ledger has an entry that this version cannot read.
+// mayBeNamed errs on the side of yes: while a new load still lacks keys, while
+// records are rebuilt, and if the ledger has an entry that this version cannot read.
 func (o Orphans) mayBeNamed(upload string) bool {
-	return view(o.mirror, func(x *index) bool { return x.owners[upload] != nil || len(x.unreadable) > 0 || o.cursor < o.complete })
+	return view(o.mirror, func(x *index) bool {
+		return x.owners[upload] != nil || len(x.unreadable) > 0 || o.cursor < o.complete || x.damage.Rebuilding()
+	})
 }
 
 // Unfinished returns the bucket of each upload whose removal was begun up to a

@@ -2,6 +2,7 @@ package ledger
 
 import (
 	"encoding/hex"
+	"slices"
 
 	"github.com/blobbus/blobbus/objectstore/internal/wire"
 )
@@ -25,12 +26,16 @@ type Record struct {
 	HA    *wire.Location `msgpack:"ha,omitempty"`
 	// Staged is a new copy that is safe from the sweep but not yet relied on.
 	Staged *wire.Location `msgpack:"next,omitempty"`
+	// Retired are copies that were given up, and are not yet known to be purged.
+	Retired []wire.Location `msgpack:"retired,omitempty"`
 
 	Durable  bool   `msgpack:"durable,omitempty"`  // it should have an HA copy
 	Copier   string `msgpack:"copier,omitempty"`   // the BlobServer that set out to make it
 	Verified bool   `msgpack:"verified,omitempty"` // a BlobServer has seen the bytes match Digest
 	Lost     bool   `msgpack:"lost,omitempty"`
 	Deleting bool   `msgpack:"deleting,omitempty"` // final: nothing changes the record again
+	Revoked  bool   `msgpack:"revoked,omitempty"`  // a user deleted it, so the puts in Calls have not failed
+	Reviewed Time   `msgpack:"reviewed,omitempty"` // when an operator last released its recovered hold
 
 	Holds []Hold `msgpack:"holds,omitempty"`
 	Idle  Time   `msgpack:"idle,omitempty"` // with no holds: when the retention began
@@ -57,18 +62,35 @@ func (l *Ledger) Create(req wire.Commit, revision uint64, copier string) Change 
 		r.Copier = copier
 	}
 	return func(old *Record) (*Record, error) {
-		if old != nil {
+		switch {
+		case old.Live():
 			return nil, ErrRaced
+		case old.Names(req.Location.Upload):
+			return nil, errRetired
 		}
 		if req.Restore != nil {
-			return r.restored(*req.Restore)
+			return r.succeeding(old).restored(*req.Restore)
 		}
-		return r, nil
+		return r.succeeding(old), nil
 	}
+}
+
+// succeeding returns r as the successor of a deleted record, which may be nil. It
+// takes over the copies that are still to be purged.
+func (r *Record) succeeding(deleted *Record) *Record {
+	if deleted == nil {
+		return r
+	}
+	return r.With(func(r *Record) { r.Retired = deleted.Uploads() })
 }
 
 // Live reports whether r, which may be nil, is a blob that exists.
 func (r *Record) Live() bool { return r != nil && !r.Deleting }
+
+// MustLast reports whether the blob was promised to outlast a restart of NATS.
+func (r *Record) MustLast() bool {
+	return r.Durable || slices.ContainsFunc(r.Holds, func(h Hold) bool { return h.Bound() })
+}
 
 // With returns a copy of r that edit has changed. Edit must replace slices and
 // locations, not write into them.

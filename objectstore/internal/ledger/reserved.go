@@ -48,11 +48,10 @@ func (t Manifests) Remove(ctx context.Context, n wire.ManifestName, version uint
 		case m.Version != version:
 			return bus.Errorf(wire.ErrConflict, "manifest %q has changed since version %d: read it again", n.Name, version)
 		}
-		if revision, err = t.write(ctx, name, manifest{Deleted: true}, revision); err != nil {
-			return err
+		if err = t.markDeleted(ctx, name, m, revision); err == nil {
+			dropped = m.Leases
 		}
-		dropped = m.Leases
-		return t.remove(ctx, name, revision)
+		return err
 	})
 	return dropped, err
 }

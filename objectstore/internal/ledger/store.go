@@ -3,7 +3,9 @@ package ledger
 import (
 	"context"
 	"errors"
+	"slices"
 	"strconv"
+	"strings"
 
 	"github.com/nats-io/nats.go"
 	"github.com/vmihailenco/msgpack/v5"
@@ -22,7 +24,7 @@ const (
 	removalTable  = "claim."
 	leaseTable    = "lease."
 	manifestTable = "manifest."
-	// HousekeeperKey is the one key that an empty installation has.
+	// HousekeeperKey is the key of the housekeeper's term.
 	HousekeeperKey = "housekeeper"
 )
 
@@ -81,8 +83,8 @@ func decode[T any](name string, data []byte) (*T, error) {
 // read asks the leader, and corrects the mirror with what it learns. The value
 // is nil and the revision zero if the key is not there.
 func read[T any](ctx context.Context, s *store, name string) (*T, uint64, error) {
-	known := s.revisionOf(name)
-	msg, err := s.api.Get(ctx, s.stream, jsapi.Query{LastOn: s.prefix + name})
+	known, stored := s.revisionOf(name), s.storedName(name)
+	msg, err := s.api.Get(ctx, s.stream, jsapi.Query{LastOn: s.prefix + stored})
 	if errors.Is(err, jsapi.ErrNoMessage) {
 		s.noteAbsent(name, known)
 		return nil, 0, nil
@@ -91,7 +93,13 @@ func read[T any](ctx context.Context, s *store, name string) (*T, uint64, error)
 		return nil, 0, err
 	}
 	value, err := decode[T](name, msg.Data)
-	s.apply(name, msg.Seq, msg.Data)
+	if !s.apply(stored, msg.Seq, msg.Data) && known == 0 && err == nil {
+		// Either the key was removed just now, and this write fails, or the mirror
+		// was loaded from a replica that has lost it, and this write mends both.
+		if revision, err := s.write(ctx, name, value, msg.Seq); err == nil {
+			return value, revision, nil
+		}
+	}
 	return value, msg.Seq, err
 }
 
@@ -104,17 +112,27 @@ func (s *store) write(ctx context.Context, name string, value any, revision uint
 	if err != nil {
 		return 0, err
 	}
-	// As with chunks, leave room for the base64 of a read at the leader.
-	if limit := s.api.Bus.Conn().MaxPayload(); int64(len(data)) > min(limit*3/4-1024, 512<<10) {
+	if int64(len(data)) > s.maxEntry() {
 		return 0, wire.Invalid("the ledger entry has grown to %d bytes and %w: use fewer holds or shorter names", len(data), errTooLarge)
 	}
-	subject := s.prefix + name
+	written, err := s.publish(ctx, s.storedName(name), data, revision)
+	if err != nil && revision == 0 {
+		return s.createBesideUnreadable(ctx, name, data, err)
+	}
+	return written, err
+}
+
+// maxEntry leaves room, as with chunks, for the base64 of a read at the leader.
+func (s *store) maxEntry() int64 { return min(s.api.Bus.Conn().MaxPayload()*3/4-1024, 512<<10) }
+
+func (s *store) publish(ctx context.Context, stored string, data []byte, revision uint64) (uint64, error) {
+	subject := s.prefix + stored
 	if s.api.Domain != "" {
 		subject = s.api.Subject(subject) // A bare $KV subject does not cross a leaf link.
 	}
-	revision, err = s.api.Publish(ctx, &nats.Msg{Subject: subject, Header: jsapi.Expect("", revision), Data: data})
+	revision, err := s.api.Publish(ctx, &nats.Msg{Subject: subject, Header: jsapi.Expect("", revision), Data: data})
 	if err == nil {
-		s.apply(name, revision, data)
+		s.apply(stored, revision, data)
 	}
 	return revision, err
 }
@@ -125,8 +143,11 @@ func (s *store) remove(ctx context.Context, name string, revision uint64) error 
 	if revision == 0 {
 		return nil
 	}
-	if err := s.api.Purge(ctx, s.stream, s.prefix+name, revision); err != nil {
-		return err
+	// Other replicas may have a readable entry where a moved key was before.
+	for _, stored := range slices.Compact([]string{name, s.storedName(name)}) {
+		if err := s.api.Purge(ctx, s.stream, s.prefix+stored, revision); err != nil {
+			return err
+		}
 	}
 	s.forget(name, revision)
 	return s.api.Bus.Conn().PublishMsg(&nats.Msg{Subject: s.feed + name, Header: nats.Header{goneHeader: {strconv.FormatUint(revision, 10)}}})
@@ -144,4 +165,15 @@ func retry(ctx context.Context, step func() error) error {
 			return bus.Errorf(wire.ErrUnavailable, "too many BlobServers change one ledger entry at once: try again")
 		}
 	}
+}
+
+// Bookkeeping reports whether an entry of the ledger's stream is one that even an
+// empty installation has: the housekeeper's term, the note of damage, or the
+// tombstone of a lease or a manifest.
+func Bookkeeping(subject string, data []byte) bool {
+	entry, err := decode[struct {
+		Ended   bool `msgpack:"ended"`
+		Deleted bool `msgpack:"deleted"`
+	}](subject, data)
+	return strings.HasSuffix(subject, "_ledger."+HousekeeperKey) || strings.HasSuffix(subject, "_ledger."+DamageKey) || err == nil && (entry.Ended || entry.Deleted)
 }

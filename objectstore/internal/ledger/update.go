@@ -35,7 +35,7 @@ type group struct {
 
 // Update applies a change by compare-and-set.
 func (l *Ledger) Update(ctx context.Context, key wire.Key, apply Change) (Result, error) {
-	mine := &change{apply: apply}
+	mine := &change{apply: spareSuspect(apply, l.Health.Damage(), l.Revision())}
 	l.mu.Lock()
 	g := l.groups[key]
 	if g == nil {

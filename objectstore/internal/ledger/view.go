@@ -90,13 +90,21 @@ func (v View) Idle(since Time, limit int) []Entry {
 	return v.upTo(func(x *index) *order { return x.byIdle }, int64(since), limit)
 }
 
-// Unfinished returns records, last written up to a revision, that are being
-// deleted or that await a copy.
-func (v View) Unfinished(revision uint64, limit int) []Entry {
-	return v.upTo(func(x *index) *order { return x.unfinished }, int64(revision), limit)
+// Unfinished returns the records, last written up to a revision, that await a
+// purge or a repair. It leaves out those that skip accepts.
+func (v View) Unfinished(revision uint64, limit int, skip func(Entry) bool) []Entry {
+	return view(v.m, func(x *index) (entries []Entry) {
+		x.unfinished.AscendLessThan(slot{rank: int64(revision) + 1}, func(s slot) bool {
+			if !skip(s.blob.Entry) {
+				entries = append(entries, s.blob.Entry)
+			}
+			return len(entries) < limit
+		})
+		return entries
+	})
 }
 
-// Lost returns records with no good copy.
+// Lost returns the records that were promised to last, and have no good copy.
 func (v View) Lost(limit int) []Entry {
 	return v.upTo(func(x *index) *order { return x.lost }, 0, limit)
 }

@@ -15,6 +15,7 @@ import (
 
 	"github.com/blobbus/blobbus/bus"
 	"github.com/blobbus/blobbus/objectstore/internal/catalog"
+	"github.com/blobbus/blobbus/objectstore/internal/ledger"
 	"github.com/blobbus/blobbus/objectstore/internal/wire"
 )
 
@@ -70,7 +71,7 @@ func remove(ctx context.Context, cat *catalog.Catalog, name string, version uint
 // endLeases is a short cut: a lease that it misses lapses, as nobody renews it.
 func endLeases(ctx context.Context, cat *catalog.Catalog, ids []string) {
 	for _, id := range ids {
-		_ = cat.EndLease(ctx, id, true)
+		_ = cat.EndLease(ctx, id, ledger.ByOwner)
 	}
 }
 

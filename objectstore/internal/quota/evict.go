@@ -25,8 +25,8 @@ func (q *Quota) MakeRoom(ctx context.Context, req wire.MakeRoom) (bool, error) {
 	}
 	// Blobs that are deleted and not yet purged are the cheapest room.
 	freed := false
-	for _, e := range q.cat.Ledger.View.Unfinished(revision, maxErasures) {
-		if e.Deleting && q.cat.Erase(ctx, e) == nil {
+	for _, e := range q.cat.Ledger.View.Unfinished(revision, maxErasures, func(e ledger.Entry) bool { return !e.Deleting }) {
+		if q.cat.Erase(ctx, e) == nil {
 			freed = true
 		}
 	}

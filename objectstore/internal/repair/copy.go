@@ -92,22 +92,36 @@ func (p *Repairer) attach(ctx context.Context, seen *ledger.Record, loc wire.Loc
 	if err != nil {
 		return nil, err
 	}
-	for _, old := range seen.Copies() {
-		if !r.Names(old.Upload) && !p.cat.Buckets.IsDown(old.Bucket) {
-			_ = p.cat.Buckets.Remove(ctx, r.Key, old) // If this fails the sweep does it.
-		}
-	}
+	_ = p.PurgeRetired(ctx, r) // If this fails the sweep does it.
 	return r, nil
 }
 
 // withdraw removes a copy that failed or lost a race, as far as it can; the
-// sweep does the rest. A rival's meta message may go with it, and is restored.
+// sweep does the rest.
 func (p *Repairer) withdraw(ctx context.Context, key wire.Key, loc wire.Location) {
-	r, err := p.cat.Update(ctx, key, ledger.WithdrawCopy(loc.Upload))
-	if err != nil || p.cat.Buckets.IsDown(loc.Bucket) {
-		return
+	switch r, err := p.cat.Update(ctx, key, ledger.WithdrawCopy(loc.Upload)); {
+	case err != nil || p.cat.Buckets.IsDown(loc.Bucket):
+	case r.Live() && r.Names(loc.Upload):
+		_ = p.PurgeRetired(ctx, r)
+	default:
+		_, _ = p.cat.RemoveOrphan(ctx, wire.Key{}, loc)
 	}
-	if removed, _ := p.cat.RemoveOrphan(ctx, key, loc); removed && r.Live() {
-		p.RestoreMeta(ctx, key, loc.Bucket)
+}
+
+// PurgeRetired removes the copies that a record has given up, except in buckets
+// that are down. The meta message of a good copy may go with one, and is restored.
+func (p *Repairer) PurgeRetired(ctx context.Context, r *ledger.Record) error {
+	for _, loc := range r.Retired {
+		if p.cat.Buckets.IsDown(loc.Bucket) {
+			continue
+		}
+		if err := p.cat.Buckets.Remove(ctx, r.Key, loc); err != nil {
+			return err
+		}
+		p.RestoreMeta(ctx, r.Key, loc.Bucket)
+		if _, err := p.cat.Update(ctx, r.Key, ledger.ForgetCopy(loc.Upload)); err != nil {
+			return err
+		}
 	}
+	return nil
 }

@@ -25,7 +25,7 @@ func (p *Repairer) EnsureObject(ctx context.Context, r *ledger.Record, loc wire.
 	if err := p.protect(ctx, loc.Upload); err != nil {
 		return err
 	}
-	if upload, _, err := p.cat.Buckets.ReadMeta(ctx, loc.Bucket, r.Key); err != nil || upload == loc.Upload {
+	if newest, _, err := p.cat.Buckets.ReadMeta(ctx, loc.Bucket, r.Key); err != nil || newest.Upload == loc.Upload {
 		return err
 	}
 	return p.writeMeta(ctx, r, loc)

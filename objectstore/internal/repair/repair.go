@@ -6,6 +6,7 @@ import (
 	"cmp"
 	"context"
 	"errors"
+	"slices"
 	"strconv"
 	"time"
 
@@ -153,12 +154,12 @@ func (p *Repairer) verify(ctx context.Context, r *ledger.Record, loc wire.Locati
 }
 
 // reportDamage logs a bad copy, unless it only looked bad because it was being
-// deleted or replaced.
+// deleted or replaced, or was never promised to last.
 func (p *Repairer) reportDamage(ctx context.Context, key wire.Key, loc wire.Location, cause error) {
 	if errors.Is(cause, wire.ErrExpired) {
 		cause = bus.Errorf(wire.ErrCorrupt, "its chunks are gone")
 	}
-	if r, _ := p.cat.Ledger.Get(ctx, key); r.Live() && !r.Lost && r.Names(loc.Upload) {
+	if r, _ := p.cat.Ledger.Get(ctx, key); r.Live() && !r.Lost && r.MustLast() && slices.ContainsFunc(r.Copies(), func(l wire.Location) bool { return l.Upload == loc.Upload }) {
 		p.cat.Log.Warn("found a bad copy", "key", key, "bucket", loc.Bucket, "error", cause)
 		p.cat.Observe("damage", r.Size, time.Now(), cause)
 	}
@@ -179,7 +180,7 @@ func (p *Repairer) markIntact(ctx context.Context, r *ledger.Record, read bool) 
 
 func (p *Repairer) markLost(ctx context.Context, seen *ledger.Record) (Finding, error) {
 	r, err := p.cat.Update(ctx, seen.Key, ledger.MarkLost(seen))
-	if !r.Live() || !r.Lost {
+	if !r.Live() || !r.Lost || !r.MustLast() { // A restart of NATS may take a body that is only in transit.
 		return Intact, err
 	}
 	if !seen.Lost {

@@ -157,6 +157,9 @@ func (s Restorer) mergeManifest(ctx context.Context, m wire.SavedManifest, overw
 		return false, err
 	}
 	stored, err := manifests.Get(ctx, name)
+	if errors.Is(err, wire.ErrDamaged) {
+		err = nil // The ledger has lost it, and this is the cure.
+	}
 	switch {
 	case err != nil || stored.Version != 0 && bytes.Equal(stored.Value, m.Value) && slices.Equal(stored.Leases, m.Leases):
 		return false, err
@@ -173,7 +176,7 @@ func (s Restorer) mergeManifest(ctx context.Context, m wire.SavedManifest, overw
 		return false, err
 	}
 	for _, id := range dropped {
-		_ = s.Catalog.EndLease(ctx, id, true) // One that this misses lapses, as nobody renews it.
+		_ = s.Catalog.EndLease(ctx, id, ledger.ByOwner) // One that this misses lapses, as nobody renews it.
 	}
 	return false, nil
 }

@@ -93,6 +93,9 @@ func readLedger(ctx context.Context, l *ledger.Ledger) (map[wire.Key]*ledger.Rec
 	if err := l.View.Unreadable(); err != nil {
 		return nil, nil, err
 	}
+	if l.Health.Damage().Rebuilding() {
+		return nil, nil, ledger.ErrRebuilding
+	}
 	records, accepted, open := map[wire.Key]*ledger.Record{}, manifests{}, l.Manifests.All()
 	for pass := range maxPasses {
 		if _, err := l.Sync(ctx); err != nil {

@@ -20,17 +20,10 @@ const persistAbove = 256 << 20
 
 var errDigest = bus.Errorf(wire.ErrCorrupt, "the bytes do not match their SHA-256 digest")
 
-// A Blob is what every copy of a blob must amount to.
-type Blob struct {
-	Key    wire.Key
-	Size   int64
-	Digest []byte
-}
-
 // Write copies a blob from the first of its sources that can give each chunk,
 // to the bucket and upload that target names, and checks it against the digest.
 // It calls makeRoom when the bucket is full, and goes on if that reports true.
-func (b *Buckets) Write(ctx context.Context, blob Blob, sources []wire.Location, target wire.Location, makeRoom func(context.Context) bool) (wire.Location, error) {
+func (b *Buckets) Write(ctx context.Context, blob chunk.Blob, sources []wire.Location, target wire.Location, makeRoom func(context.Context) bool) (wire.Location, error) {
 	reader := b.mover.Read(chunk.Download{Size: blob.Size, To: blob.Size, Locations: sources})
 	defer reader.Close()
 	written, err := b.mover.Write(ctx, chunk.Upload{
@@ -62,7 +55,7 @@ func (b *Buckets) WriteOnly(ctx context.Context, loc wire.Location, data []byte)
 type Pacer func(ctx context.Context, bytes int) error
 
 // Verify reads a whole copy and compares it with the digest.
-func (b *Buckets) Verify(ctx context.Context, blob Blob, loc wire.Location, pace Pacer) error {
+func (b *Buckets) Verify(ctx context.Context, blob chunk.Blob, loc wire.Location, pace Pacer) error {
 	reader := b.mover.Read(chunk.Download{Size: blob.Size, To: blob.Size, Locations: []wire.Location{loc}})
 	defer reader.Close()
 	hash := sha256.New()
@@ -98,15 +91,39 @@ func (b *Buckets) LastChunk(ctx context.Context, bucket, upload string) (stored 
 
 // WriteMeta makes an upload an object, by writing its meta message. It fails
 // with wire.ErrExpired if the upload's last chunk has gone.
-func (b *Buckets) WriteMeta(ctx context.Context, blob Blob, loc wire.Location) error {
-	return b.note(loc.Bucket, b.mover.WriteMeta(ctx, blob.Key, blob.Size, blob.Digest, loc))
+func (b *Buckets) WriteMeta(ctx context.Context, blob chunk.Blob, loc wire.Location) error {
+	return b.note(loc.Bucket, b.mover.WriteMeta(ctx, blob, loc))
 }
 
-// ReadMeta returns the upload that a key's newest meta message names, and that
-// message's sequence, which is zero if there is none.
-func (b *Buckets) ReadMeta(ctx context.Context, bucket string, key wire.Key) (upload string, seq uint64, err error) {
-	upload, seq, err = b.mover.ReadMeta(ctx, bucket, key)
-	return upload, seq, b.note(bucket, err)
+// ReadMeta returns what a key's newest meta message says, and that message's
+// sequence, which is zero if there is none.
+func (b *Buckets) ReadMeta(ctx context.Context, bucket string, key wire.Key) (chunk.Object, uint64, error) {
+	object, seq, err := b.mover.ReadMeta(ctx, bucket, key)
+	return object, seq, b.note(bucket, err)
+}
+
+// NewestKey returns the key of a bucket's newest meta message.
+func (b *Buckets) NewestKey(ctx context.Context, bucket string) (wire.Key, error) {
+	msg, err := b.api.Get(ctx, chunk.StreamName(bucket), jsapi.Query{LastOn: chunk.MetaSubject(bucket, wire.Key{}) + ">"})
+	_, key := chunk.ParseSubject(bucket, msg.Subject)
+	return key, b.note(bucket, err)
+}
+
+// Locate adds the sequences of its chunks to the location of an object. It fails
+// with wire.ErrExpired if there are none.
+func (b *Buckets) Locate(ctx context.Context, loc wire.Location, size int64) (wire.Location, error) {
+	stream, subject := chunk.StreamName(loc.Bucket), chunk.Subject(loc.Bucket, loc.Upload)
+	first, err := b.api.Get(ctx, stream, jsapi.Query{Seq: 1, NextOn: subject})
+	last := first
+	if err == nil && loc.Chunks(size) > 1 {
+		last, err = b.api.Get(ctx, stream, jsapi.Query{LastOn: subject})
+	}
+	if errors.Is(err, jsapi.ErrNoMessage) {
+		err = chunk.Expired(loc.Upload)
+	}
+	// If chunks are missing the location stays well formed, and reading it fails.
+	loc.First, loc.Last = first.Seq, max(last.Seq, first.Seq+uint64(loc.Chunks(size))-1)
+	return loc, b.note(loc.Bucket, err)
 }
 
 // RemoveMeta removes a key's meta messages up to a sequence.

@@ -36,6 +36,8 @@ const (
 	OpSwap     = "swap"      // Swap → Manifest
 	OpStatus   = "status"    // None → Status
 	OpScrub    = "scrub"     // Scrub → Scrubbed
+
+	OpReleaseRecovered = "release_recovered" // ReleaseRecovered → Wait
 )
 
 // None is an empty request or answer.
@@ -296,6 +298,13 @@ type Delete struct {
 // Finish ends a job. As with Delete, what came after Revision is spared.
 type Finish struct {
 	Job      string `msgpack:"job"`
+	Revision uint64 `msgpack:"revision"`
+}
+
+// ReleaseRecovered drops the recovered hold of one blob, or with no key, of all.
+// As with Delete, what came after Revision is spared.
+type ReleaseRecovered struct {
+	Key      Key    `msgpack:"key,omitempty"`
 	Revision uint64 `msgpack:"revision"`
 }
 

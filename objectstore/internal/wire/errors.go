@@ -20,6 +20,7 @@ var (
 	ErrNoServer    = &bus.Error{Code: "no_server", Message: "no BlobServer answers"}
 	ErrUnavailable = &bus.Error{Code: "unavailable", Message: "the store is unavailable"}
 	ErrExpired     = &bus.Error{Code: "expired", Message: "the upload was swept"}
+	ErrDamaged     = &bus.Error{Code: "damaged", Message: "the ledger is damaged"}
 	ErrChanged     = &bus.Error{Code: "changed", Message: "the source changed while it was read"}
 )
 

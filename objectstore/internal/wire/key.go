@@ -28,10 +28,11 @@ func (k Kind) Check() error {
 
 // Names with a fixed meaning.
 const (
-	DefaultJob   = "default"
-	JobHold      = "job"
-	DeliveryHold = "delivery"
-	RefHeader    = "Blobbus-Ref"
+	DefaultJob    = "default"
+	JobHold       = "job"
+	DeliveryHold  = "delivery"
+	RecoveredHold = "blobbus:recovered"
+	RefHeader     = "Blobbus-Ref"
 )
 
 const idLength = 24

@@ -41,7 +41,12 @@ func CheckName(what, name string, limit int) error {
 func CheckJob(job string) error { return CheckName("job name", job, MaxJobName) }
 
 // CheckHold accepts a hold's name.
-func CheckHold(name string) error { return CheckName("hold name", name, MaxName) }
+func CheckHold(name string) error {
+	if name == RecoveredHold {
+		return Invalid(`the hold %q is the operator's: release it with "blobbus recovered --release"`, name)
+	}
+	return CheckName("hold name", name, MaxName)
+}
 
 // CheckToken accepts a name that becomes one token of a JetStream API subject.
 func CheckToken(what, name string) error {

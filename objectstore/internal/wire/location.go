@@ -53,6 +53,12 @@ func TierOf(bucket string) Tier {
 	return LocalTier
 }
 
+// Takes reports whether a bucket is one for a kind of blob.
+func Takes(bucket string, kind Kind) bool {
+	forArtifacts := strings.HasSuffix(bucket[:strings.LastIndex(bucket, "_")+1], "_"+string(Artifacts)+"_")
+	return forArtifacts == (kind == Artifact)
+}
+
 // InMemory reports whether a bucket loses its blobs when NATS restarts.
 func InMemory(bucket string) bool { return strings.Contains(bucket, "_"+string(Memory)+"_") }
 

@@ -23,6 +23,15 @@ type Status struct {
 	Retention       time.Duration  `msgpack:"retention" json:"retention_ns"`
 	Warnings        []string       `msgpack:"warnings,omitempty" json:"warnings,omitempty"`
 	Stale           bool           `msgpack:"stale,omitempty" json:"stale,omitempty"`
+	Damage          *Damage        `msgpack:"damage,omitempty" json:"damage,omitempty"`
+	Recovered       int            `msgpack:"recovered,omitempty" json:"recovered"`
+}
+
+// Damage says that the ledger has lost entries.
+type Damage struct {
+	Since      time.Time `msgpack:"since" json:"since"`
+	Cause      string    `msgpack:"cause" json:"cause"`
+	Rebuilding bool      `msgpack:"rebuilding" json:"rebuilding"`
 }
 
 // TierStatus is the usage of one tier.

@@ -46,20 +46,23 @@ func lsCommand(a *cli.App) *cobra.Command {
 		if kind != "all" {
 			options = append(options, objectstore.OfKind(objectstore.Kind(kind)))
 		}
-		list := blobs.List(cmd.Context(), options...)
-		if *asJSON {
-			return usage.BlameArguments(printBlobsJSON(a, list))
-		}
-		t := a.Table("KEY", "SIZE", "REFS", "STATE", "CREATED", "LABEL")
-		for info, err := range list {
-			if err != nil {
-				return usage.BlameArguments(err)
-			}
-			t.Row(info.Key, describeSize(info.Size, info.Folder), info.RefCount, blobState(info), terminal.FormatTime(info.Created), info.Label)
-		}
-		return t.Flush()
+		return usage.BlameArguments(printBlobs(a, blobs.List(cmd.Context(), options...), *asJSON))
 	}
 	return cmd
+}
+
+func printBlobs(a *cli.App, list iter.Seq2[objectstore.Info, error], asJSON bool) error {
+	if asJSON {
+		return printBlobsJSON(a, list)
+	}
+	t := a.Table("KEY", "SIZE", "REFS", "STATE", "CREATED", "LABEL")
+	for info, err := range list {
+		if err != nil {
+			return err
+		}
+		t.Row(info.Key, describeSize(info.Size, info.Folder), info.RefCount, blobState(info), terminal.FormatTime(info.Created), info.Label)
+	}
+	return t.Flush()
 }
 
 // printBlobsJSON streams one array, which a failure leaves unclosed so that it
@@ -89,6 +92,8 @@ func blobState(info objectstore.Info) string {
 	switch {
 	case info.Lost:
 		return "lost"
+	case isRecovered(info):
+		return "recovered"
 	case info.RefCount == 0:
 		return "unheld"
 	case info.AwaitingCopy:

@@ -20,7 +20,7 @@ import (
 
 // Commands returns the commands of this group.
 func Commands(a *cli.App) []*cobra.Command {
-	return []*cobra.Command{putCommand(a), getCommand(a), lsCommand(a), statCommand(a), rmCommand(a), holdCommand(a), releaseCommand(a), nameCommand(a), jobCommand(a)}
+	return []*cobra.Command{putCommand(a), getCommand(a), lsCommand(a), statCommand(a), rmCommand(a), holdCommand(a), releaseCommand(a), recoveredCommand(a), nameCommand(a), jobCommand(a)}
 }
 
 // maxLabel is the store's limit on a label, in bytes.

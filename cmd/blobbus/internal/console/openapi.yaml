@@ -625,6 +625,15 @@ components:
         retention_ns: {type: integer, format: int64}
         warnings: {type: array, items: {type: string}, description: One for each thing that is wrong.}
         stale: {type: boolean, description: "The ledger does not answer, so the counts may be out of date."}
+        recovered: {type: integer, description: Blobs that are kept for an operator after damage to the ledger.}
+        damage:
+          type: object
+          description: Present if the ledger has lost entries.
+          additionalProperties: false
+          properties:
+            since: {type: string, format: date-time}
+            cause: {type: string}
+            rebuilding: {type: boolean}
     TierStatus:
       type: object
       additionalProperties: false

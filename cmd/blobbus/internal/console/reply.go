@@ -62,7 +62,7 @@ func fail(w http.ResponseWriter, err error) {
 		status = http.StatusGone
 	case is(objectstore.ErrFull):
 		status = http.StatusInsufficientStorage
-	case is(objectstore.ErrNoServer, objectstore.ErrUnavailable, bus.ErrTimeout, context.DeadlineExceeded):
+	case is(objectstore.ErrNoServer, objectstore.ErrUnavailable, objectstore.ErrDamaged, bus.ErrTimeout, context.DeadlineExceeded):
 		status = http.StatusServiceUnavailable
 	}
 	writeError(w, status, err.Error())

@@ -1,0 +1,170 @@
+package catalog
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"slices"
+	"sync"
+	"time"
+
+	"github.com/blobbus/blobbus/objectstore/internal/chunk"
+	"github.com/blobbus/blobbus/objectstore/internal/ledger"
+	"github.com/blobbus/blobbus/objectstore/internal/wire"
+)
+
+// searchLimit is how long a call that finds no record waits for the buckets to
+// say whether they have the blob all the same.
+const searchLimit = 350 * time.Millisecond
+
+// Recover looks for objects of a key that its record does not name. There are
+// none unless the ledger has lost something, so it then reports the damage and
+// rebuilds the record. It returns the record, which may be nil, and the objects
+// that a record which was there already still does not name.
+//
+// The order of the three reads matters. A record is written before its meta
+// message, and a deletion purges the chunks before it erases the record. So a meta
+// message, then no record, and then chunks cannot be a put or a deletion.
+func (c *Catalog) Recover(ctx context.Context, key wire.Key) (*ledger.Record, []chunk.Object, error) {
+	objects, silent := c.findObjects(ctx, key)
+	r, err := c.Ledger.Get(ctx, key)
+	if err != nil {
+		return nil, nil, err
+	}
+	if objects, err = c.withChunks(ctx, unnamed(objects, r)); err != nil {
+		return nil, nil, err
+	}
+	if len(objects) == 0 {
+		if r == nil && silent && c.Ledger.Health.Damage().Rebuilding() {
+			err = ledger.ErrRebuilding
+		}
+		return r, nil, err
+	}
+
+	found := c.recordOf(objects)
+	result, err := c.Ledger.Update(ctx, key, ledger.Rebuild(found, c.Ledger.Revision()))
+	if err != nil || !result.Recovered() {
+		return result.Record, nil, err // If it has no such hold, the read was out of date.
+	}
+	c.Log.Warn("recovered a blob whose record the ledger had lost", "key", key, "hold", wire.RecoveredHold)
+	c.Observe("recover", found.Size, time.Now(), nil)
+	return result.Record, unnamed(objects, result.Record), c.Ledger.Health.ReportOnce(ctx, "blob "+key.String()+" was stored and its record was gone")
+}
+
+func unnamed(objects []chunk.Object, r *ledger.Record) []chunk.Object {
+	return slices.DeleteFunc(objects, func(o chunk.Object) bool { return r.Names(o.Upload) })
+}
+
+// findObjects reads a key's meta message in every bucket, and reports whether
+// some bucket did not answer.
+func (c *Catalog) findObjects(ctx context.Context, key wire.Key) (objects []chunk.Object, silent bool) {
+	var mu sync.Mutex
+	var asking sync.WaitGroup
+	for _, bucket := range c.Buckets.Names {
+		if !wire.Takes(bucket, key.Kind()) {
+			continue
+		}
+		asking.Go(func() {
+			var found chunk.Object
+			err := error(wire.ErrBucketDown)
+			if !c.Buckets.IsDown(bucket) {
+				found, _, err = c.Buckets.ReadMeta(ctx, bucket, key)
+			}
+			mu.Lock()
+			defer mu.Unlock()
+			silent = silent || err != nil
+			if found.Key == key {
+				objects = append(objects, found)
+			}
+		})
+	}
+	asking.Wait()
+	return objects, silent
+}
+
+// withChunks returns the objects that still have chunks, with their sequences.
+func (c *Catalog) withChunks(ctx context.Context, objects []chunk.Object) (present []chunk.Object, err error) {
+	for _, o := range objects {
+		o.Location, err = c.Buckets.Locate(ctx, o.Location, o.Size)
+		if err == nil && wire.TierOf(o.Bucket) == wire.HATier && len(objects) == 1 {
+			// A replica that has lost its quorum can show chunks that were purged.
+			// Writing the meta message again is on condition that they are there.
+			if err = c.Buckets.WriteMeta(ctx, o.Blob, o.Location); errors.Is(err, wire.ErrFull) {
+				err = nil
+			}
+		}
+		if err == nil {
+			present = append(present, o)
+		} else if !errors.Is(err, wire.ErrExpired) {
+			return nil, err
+		}
+	}
+	return present, nil
+}
+
+// recordOf makes a record from objects of one key. It is not verified, so the
+// housekeeper reads every byte, and repairs what is bad or missing.
+func (c *Catalog) recordOf(objects []chunk.Object) *ledger.Record {
+	first := objects[0]
+	r := &ledger.Record{
+		Key: first.Key, Size: first.Size, Digest: first.Digest, Label: first.Label, Created: ledger.Time(first.Written.UnixNano()),
+		FirstUpload: first.Upload, Durable: first.Key.Kind() == wire.Artifact,
+	}
+	for _, o := range objects {
+		if wire.TierOf(o.Bucket) == wire.HATier {
+			r.HA, r.Durable = &o.Location, true
+		} else if r.Local == nil || o.Upload == first.Upload {
+			r.Local = &o.Location
+		}
+		r.Label = cmp.Or(r.Label, o.Label)
+	}
+	if r.Local == nil {
+		// Every record has a local copy. One that has no chunks is repaired like any other.
+		missing := *r.HA
+		missing.Bucket, missing.Upload = c.Buckets.Pick(wire.LocalTier, r.Key.Kind()), wire.NewID()
+		r.Local = &missing
+	}
+	return r
+}
+
+// recoverQuickly is Recover for a call that has found no record. It gives up on
+// buckets that are slow to answer, since housekeeping examines them all.
+func (c *Catalog) recoverQuickly(ctx context.Context, key wire.Key) (*ledger.Record, error) {
+	search, cancel := context.WithTimeout(ctx, searchLimit)
+	objects, silent := c.findObjects(search, key)
+	cancel()
+	if len(objects) == 0 && (!silent || !c.Ledger.Health.Damage().Rebuilding()) {
+		return nil, nil
+	}
+	r, _, err := c.Recover(ctx, key)
+	return r, err
+}
+
+// Lookup returns the record, which may be nil or deleted, of a key that is about
+// to be put. Most such keys are new, so it searches the buckets only if there is
+// a sign of damage.
+func (c *Catalog) Lookup(ctx context.Context, key wire.Key) (*ledger.Record, error) {
+	suspect := c.Ledger.View.Peek(key).Live() || c.Ledger.Health.Damage().Rebuilding()
+	r, err := c.Ledger.Get(ctx, key)
+	if r == nil && err == nil && suspect {
+		return c.recoverQuickly(ctx, key)
+	}
+	return r, err
+}
+
+// CheckNewestObjects recovers the newest object of each bucket. A ledger that was
+// deleted, cut short or restored lacks those first, so this finds such damage
+// before a BlobServer takes its first call.
+func (c *Catalog) CheckNewestObjects(ctx context.Context) {
+	var asking sync.WaitGroup
+	for _, bucket := range c.Buckets.Names {
+		asking.Go(func() {
+			search, cancel := context.WithTimeout(ctx, time.Second)
+			defer cancel()
+			if key, _ := c.Buckets.NewestKey(search, bucket); !key.IsZero() && c.Ledger.View.Peek(key).Record == nil {
+				_, _, _ = c.Recover(ctx, key) // If this fails, housekeeping finds it.
+			}
+		})
+	}
+	asking.Wait()
+}

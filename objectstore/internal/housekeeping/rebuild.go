@@ -1,0 +1,35 @@
+package housekeeping
+
+import (
+	"context"
+	"errors"
+
+	"github.com/blobbus/blobbus/objectstore/internal/jsapi"
+	"github.com/blobbus/blobbus/objectstore/internal/wire"
+)
+
+// rebuildWhenDamaged rebuilds the ledger after each report of damage, until ctx ends.
+func (h *Housekeeper) rebuildWhenDamaged(ctx context.Context) {
+	for ; ctx.Err() == nil; _ = jsapi.Sleep(ctx, termRenew/5) {
+		h.logFailure(ctx, "rebuild the ledger", h.rebuild(ctx))
+	}
+}
+
+// rebuild gives every object a record again, if the ledger is damaged. It does not
+// wait for a bucket that is down, which is reconciled when it comes back.
+func (h *Housekeeper) rebuild(ctx context.Context) error {
+	damage := h.ledger.Health.Damage()
+	if !damage.Rebuilding() {
+		return nil
+	}
+	for _, bucket := range h.cat.Buckets.Names {
+		if _, err := h.reconcile(ctx, bucket); err != nil && (!errors.Is(err, wire.ErrBucketDown) || !h.cat.Buckets.IsDown(bucket)) {
+			return err
+		}
+	}
+	if err := h.ledger.Health.MarkRebuilt(ctx, damage); err != nil {
+		return err
+	}
+	h.cat.Log.Warn(`rebuilt the ledger; "blobbus recovered" lists the blobs that are kept for an operator`, "recovered", h.ledger.View.Totals().Recovered)
+	return nil
+}

@@ -1,0 +1,52 @@
+package server
+
+import (
+	"context"
+	"fmt"
+	"time"
+
+	"github.com/blobbus/blobbus/objectstore/internal/ledger"
+	"github.com/blobbus/blobbus/objectstore/internal/wire"
+	"github.com/blobbus/blobbus/objectstore/internal/work"
+)
+
+// recoveryCalls serves the operator after damage to the ledger.
+type recoveryCalls struct{ *parts }
+
+// release drops the recovered hold of one blob. With no key it declares the
+// ledger sound, and drops them all.
+func (c recoveryCalls) release(ctx context.Context, req wire.ReleaseRecovered) (wire.Wait, error) {
+	l := c.cat.Ledger
+	release := func(r *ledger.Record) *ledger.Record { return r.ReleaseRecovered(req.Revision, l.Now()) }
+	if !req.Key.IsZero() {
+		_, err := c.cat.Update(ctx, req.Key, ledger.IfLive(release))
+		return wire.Wait{}, err
+	}
+	if _, err := l.Sync(ctx); err != nil {
+		return wire.Wait{}, err
+	}
+	if err := l.Health.Clear(ctx, req.Revision, func() error {
+		return work.InParallel(ctx, l.Leases.Lost(), func(id string) error { return c.cat.EndLease(ctx, id, ledger.ByOperator) })
+	}); err != nil {
+		return wire.Wait{}, err
+	}
+	return c.updateJob(ctx, "", release)
+}
+
+// describeDamage adds what the ledger knows of its own damage to a status.
+func describeDamage(st *wire.Status, l *ledger.Ledger) {
+	st.Recovered = int(l.View.Totals().Recovered)
+	if err := l.Health.Missing(); err != nil {
+		st.Warnings = append(st.Warnings, err.Error())
+	}
+	const cure = `check them with "blobbus recovered", and then release them with "blobbus recovered --release"`
+	damage := l.Health.Damage()
+	switch {
+	case damage.At != 0:
+		st.Damage = &wire.Damage{Since: damage.Since.Std(), Cause: damage.Cause, Rebuilding: damage.Rebuilding()}
+		st.Warnings = append(st.Warnings, fmt.Sprintf("the ledger was found damaged at %s (%s), so no blob from before then is deleted; recovered blobs: %d; %s",
+			damage.Since.Std().Format(time.RFC3339), damage.Cause, st.Recovered, cure))
+	case st.Recovered > 0:
+		st.Warnings = append(st.Warnings, fmt.Sprintf("recovered blobs are kept for an operator: %d; %s", st.Recovered, cure))
+	}
+}
