@@ -146,6 +146,7 @@ func TestEveryAnswerNamesWhatItLeftOut(t *testing.T) {
 	for _, file := range []string{"", "plain.out"} {
 		assert.ElementsMatch(t, []string{"killed/", "left/"}, read(t, s.Search(t.Context(), AllWorkers, file, "nothing")).skipped)
 	}
+	assert.Equal(t, []string{"left/"}, read(t, s.Follow(t.Context(), "l*", "app.log", Since(noon), Until(noon.Add(time.Hour)))).skipped)
 	h, err := s.Histogram(t.Context(), AllWorkers, "")
 	require.NoError(t, err)
 	assert.Len(t, h.Skipped, 3)

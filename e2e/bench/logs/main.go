@@ -20,13 +20,20 @@ import (
 func main() {
 	proc.Init()
 	quick := flag.Bool("quick", false, "a small log and one round")
+	byTime := flag.Bool("by-time", false, "measure ranges of time, histograms and merges instead; needs 6 GiB of disk")
+	keep := flag.String("keep", "", "with -by-time, a `folder` in which the logs and the binary stay for the next run")
 	flag.Parse()
 	size, rounds := int64(1<<30), 3
 	if *quick {
 		size, rounds = 32<<20, 1
 	}
 	ctx, stop := signal.NotifyContext(context.Background(), os.Interrupt)
-	err := run(ctx, size, rounds)
+	var err error
+	if *byTime {
+		err = runByTime(ctx, *keep, size, rounds)
+	} else {
+		err = run(ctx, size, rounds)
+	}
 	stop()
 	if err != nil {
 		log.Fatal(err)

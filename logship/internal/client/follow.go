@@ -213,6 +213,8 @@ func (c *Client) followAll(ctx context.Context, glob string, req Request, places
 		for _, w := range workers {
 			if _, followed := places[wire.CursorKey(w.Name)]; followed || w.State != Gone {
 				start(w.Name, resumed)
+			} else if !resumed && req.Since != "" && livedInto(w, &req.Query) {
+				send(item{batch: wire.Batch{Worker: w.ID, Notice: wire.Skipped, Reason: "it has gone, and a follow reads only running workers"}})
 			}
 		}
 		// A follow with an end is over when no worker has more to say.

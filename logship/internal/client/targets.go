@@ -40,15 +40,20 @@ func (c *Client) fleetOf(ctx context.Context, glob string, q *wire.Query) (*flee
 	if err == nil && len(workers) == 0 && glob != wire.AllWorkers {
 		err = wire.Errorf(wire.ErrUnknownWorker, "no worker matches %.200q: list the workers to see their names", glob)
 	}
-	since, parseErr := time.Parse(time.RFC3339, q.Since) // Any other time depends on the worker's zone.
 	f := &fleet{several: true}
 	for _, w := range workers {
-		// A worker may have lived on for a few heartbeats after it was last seen.
-		if w.State != Gone || parseErr != nil || since.Before(w.LastSeen.Add(time.Minute)) {
+		if livedInto(w, q) {
 			f.ids = append(f.ids, w.ID)
 		}
 	}
 	return f, err
+}
+
+// livedInto reports whether a worker may have run during a query's range of time.
+func livedInto(w Worker, q *wire.Query) bool {
+	since, err := time.Parse(time.RFC3339, q.Since) // Any other time depends on the worker's zone.
+	// A worker may have lived on for a few heartbeats after it was last seen.
+	return w.State != Gone || err != nil || since.Before(w.LastSeen.Add(time.Minute))
 }
 
 // pass hands an item to the viewer. Among several workers it is no failure that

@@ -56,6 +56,7 @@ func TestTimeAndLevelOfEachFormat(t *testing.T) {
 		{`{"level":30,"time":1767323045678}`, utc, Info},
 		{`{"message":"Monolog","level":300,"datetime":"2026-01-02T03:04:05.678+00:00"}`, utc, Warn},
 		{`{"level":550}`, none, Error},
+		{`{"level":" WARN ","time":" 2026-01-02T03:04:05.678Z"}`, utc, Warn},
 		{`{"level":"debug","ts":1767323045.678}`, utc, Debug},
 		{`{"@timestamp":"2026-01-02T03:04:05.678Z","log.level":"warn"}`, utc, Warn},
 		{`{"log":{"level":"error"},"data":{"level":"info","time":"2020-01-01T00:00:00Z"}}`, none, Error},

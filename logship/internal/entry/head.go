@@ -199,7 +199,7 @@ func (c *clock) parsePrefixed(p []byte) (h head) {
 
 // field notes a field of a structured line, if its name is one of the usual.
 func (c *clock) field(h *head, name, value string) {
-	switch name {
+	switch value = strings.TrimSpace(value); name {
 	case "time", "timestamp", "@timestamp", "ts", "t", "@t", "asctime", "datetime", "date", "timeMillis", "Timestamp", "Time", "TimeStamp", "time_unix_nano", "timeUnixNano":
 		if h.time == 0 {
 			h.time = c.readField([]byte(value))

@@ -82,6 +82,9 @@ func (r *Reader) AtEnd() bool { return r.lines.AtEnd() }
 // Err returns the error, if any, that made reading stop.
 func (r *Reader) Err() error { return r.lines.Err() }
 
+// ReadAt is [text.Scanner.ReadAt].
+func (r *Reader) ReadAt(p []byte, offset int64) (int, error) { return r.lines.ReadAt(p, offset) }
+
 // Shrink gives up the memory that a long line took.
 func (r *Reader) Shrink() { r.lines.Shrink() }
 

@@ -185,7 +185,7 @@ func (f *feed) lines(ctx context.Context, finished bool) (*wire.Batch, error) {
 			break
 		}
 	}
-	f.src.mark(batch)
+	f.src.mark(batch, lines)
 	return batch, lines.Err()
 }
 

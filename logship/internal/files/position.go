@@ -19,12 +19,22 @@ func markAt(r io.ReaderAt, offset int64) (uint32, bool) {
 
 // position returns the position of offset in the log that goes by name.
 func (s *source) position(name string, offset int64) (p wire.Position, ok bool) {
+	return s.positionIn(s.log().Bytes, name, offset)
+}
+
+func (s *source) positionIn(text io.ReaderAt, name string, offset int64) (p wire.Position, ok bool) {
 	p = wire.Position{File: wire.Checksum(name), Offset: offset, Mark: s.buffer, Time: s.ModTime.UnixMilli()}
 	if s.buffer != 0 {
 		return p, true
 	}
-	p.Mark, ok = markAt(s.log().Bytes, offset)
+	p.Mark, ok = markAt(text, offset)
 	return p, ok
+}
+
+// mark gives a finished batch its position, from the reader that gave its lines.
+func (s *source) mark(b *wire.Batch, lines io.ReaderAt) {
+	at, _ := s.positionIn(lines, b.File.Name, b.End)
+	b.At = &at
 }
 
 // has reports whether p is a position in this very text.

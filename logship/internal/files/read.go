@@ -124,7 +124,7 @@ func page(ctx context.Context, src *source, q *filter, out Sink) (err error) {
 	if err := lines.Err(); err != nil {
 		return err
 	}
-	src.mark(batch)
+	src.mark(batch, lines)
 	at, _ := src.position(cmp.Or(q.File, src.Name), resume)
 	return out.Emit(wire.Result{Batch: batch, Position: &at, Last: true})
 }

@@ -101,7 +101,7 @@ func (s *scan) next() (*wire.Batch, error) {
 	if batch.AtEnd = s.lines.AtEnd(); batch.AtEnd {
 		batch.Notice, s.done = s.src.damage(), true
 	}
-	s.src.mark(batch)
+	s.src.mark(batch, s.lines)
 	s.lines.Shrink()
 	return batch, s.lines.Err()
 }

@@ -133,12 +133,6 @@ func (s *source) batch(offset int64) *wire.Batch {
 	return b
 }
 
-// mark gives a finished batch its position.
-func (s *source) mark(b *wire.Batch) {
-	at, _ := s.position(b.File.Name, b.End)
-	b.At = &at
-}
-
 // damage returns Gap once a read has met the damaged end of a packed file.
 func (s *source) damage() wire.Notice {
 	if s.packed != nil && s.packed.Damaged() {

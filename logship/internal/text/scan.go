@@ -77,6 +77,14 @@ func (s *Scanner) MoveTo(offset int64) {
 	s.base, s.buf, s.next, s.size, s.last = offset, s.buf[:0], 0, 0, false
 }
 
+// ReadAt reads the log without moving, from memory if the bytes have just been passed.
+func (s *Scanner) ReadAt(p []byte, offset int64) (int, error) {
+	if at := offset - s.base; at >= 0 && at+int64(len(p)) <= int64(len(s.buf)) {
+		return copy(p, s.buf[at:]), nil
+	}
+	return s.log.Bytes.ReadAt(p, offset)
+}
+
 // Shrink gives up the memory that a long line took.
 func (s *Scanner) Shrink() {
 	if cap(s.buf) > 2*steadyRead {

@@ -7,7 +7,7 @@ import { badge, messageOf, muted, notice } from "./widgets.js";
 
 /** @import { Query, ServerEvent } from "./api.js" */
 /** @import { Batch, LogView } from "./log-view.js" */
-/** @typedef {{worker?: string, errors: string[]}} Problem */
+/** @typedef {{worker?: string, code: string, errors: string[]}} Problem */
 
 /** With the widest context, this many matches still fit in a LogView. */
 const matchLimit = 300;
@@ -100,12 +100,13 @@ export async function search(route, query, signal, status, coverage, found) {
  * @param {Query} query @param {AbortSignal} signal @param {HTMLElement} status @param {LogView} view @param {(batches: Batch[]) => void} appended */
 export async function follow(query, signal, status, view, appended) {
   const full = new AbortController();
-  /** @type {Map<string | undefined, string>} */
+  /** @type {Map<string | undefined, Problem>} */
   const problems = new Map();
-  let unseen = false;
+  let unseen = false, found = false;
   const tell = () => fill(status,
     (!query.worker || problems.size === 0) && badge("live", "good"),
-    [...problems.values()].map((p) => badge(p, "warn", p)),
+    // Not every worker need have the file.
+    [...problems.values()].filter((p) => !found || query.worker || p.code !== "unknown_file").map((p) => badge(p.errors[0], "warn", p.errors[0])),
     unseen && h("button", { type: "button", class: "aside", onclick: () => view.scrollToBottom() }, "New lines below"));
   const stop = AbortSignal.any([signal, full.signal]);
   view.element.addEventListener("scroll", () => {
@@ -141,9 +142,10 @@ export async function follow(query, signal, status, view, appended) {
       if (events.length === 0) problems.clear(); // a new connection reports them afresh
       for (const event of events) {
         const data = JSON.parse(event.data);
-        if (event.type === "problem") problems.set(data.worker, data.errors[0]);
+        if (event.type === "problem") problems.set(data.worker, data);
         if (event.type !== "lines") continue;
         problems.delete(data.worker);
+        found = true;
         waiting.push(data);
         characters += event.data.length;
       }
