@@ -33,7 +33,7 @@ func main() {
 func (b *bench) run(ctx context.Context) error {
 	var site proc.Site
 	defer site.Close()
-	if err := site.StartNATS(1, embedded.Config{HeapFloor: embedded.RecommendedHeapFloor}); err != nil {
+	if err := site.StartNATS(1, embedded.Config{}); err != nil {
 		return err
 	}
 	if err := site.Serve(server.Config{DisableHA: true}); err != nil {

@@ -24,9 +24,9 @@ func sizeName(size int) string {
 
 // headline is the work that has a target, and the cases beside it.
 func headline(s settings) []contest {
-	large, medium, sustain := 256*miB, 16*miB, 5*time.Second
+	large, medium, sustain, many := 256*miB, 16*miB, 2*time.Second, 1000
 	if s.quick {
-		large, medium, sustain = 8*miB, 4*miB, 100*time.Millisecond
+		large, medium, sustain, many = 8*miB, 4*miB, 100*time.Millisecond, 50
 	}
 	limited := site{limited: true}
 	stockPeer := func(target float64, e entrant) []peer { return []peer{{"stock", target, e}} }
@@ -40,8 +40,8 @@ func headline(s settings) []contest {
 		run := func(maker transportMaker) entrant { return repeated(maker, randomBytes(size), max(2, 16*miB/size)) }
 		all = append(all,
 			contest{work: "request, " + sizeName(size), rounds: 21, ours: run(offload(false)), peers: []peer{
-				{"claim check", 2, run(claimCheck(onDisk))}, {"claim check in memory", 0, run(claimCheck(inMemory))}, {"relay, no storage", 0, run(relay)}}},
-			contest{work: "request, " + sizeName(size) + ", untuned NATS", site: site{untuned: true}, rounds: 15, ours: run(offload(false)), peers: []peer{
+				{"claim check", 1.6, run(claimCheck(onDisk))}, {"claim check in memory", 0, run(claimCheck(inMemory))}, {"relay, no storage", 0, run(relay)}}},
+			contest{work: "request, " + sizeName(size) + ", tuned NATS", site: site{tuned: true}, rounds: 15, ours: run(offload(false)), peers: []peer{
 				{"claim check", 0, run(claimCheck(onDisk))}}})
 	}
 	all = append(all,
@@ -50,11 +50,17 @@ func headline(s settings) []contest {
 		contest{work: "get, message, " + sizeName(large), rounds: 9, ours: get(ours(objectstore.Message), large), peers: stockPeer(1.7, get(stock, large))},
 		contest{work: "get, artifact, " + sizeName(large), rounds: 9, ours: get(ours(objectstore.Artifact), large), peers: stockPeer(1.4, get(stock, large))},
 		contest{work: "put, one copy, " + sizeName(large), rounds: 9, ours: put(ours(objectstore.Artifact), large), peers: stockPeer(1.15, put(stock, large))},
-		contest{work: "put, one copy, 4 KiB", rounds: 201, ours: put(ours(objectstore.Artifact), 4*kiB), peers: stockPeer(0, put(stock, 4*kiB))},
+		contest{work: "put, one copy, 4 KiB", rounds: 201, ours: put(ours(objectstore.Artifact), 4*kiB), peers: stockPeer(0.8, put(stock, 4*kiB))},
+		contest{work: "put, one copy, 4 KiB, limited link", site: limited, rounds: 51, ours: put(ours(objectstore.Artifact), 4*kiB), peers: stockPeer(1, put(stock, 4*kiB))},
+		contest{work: "put, one copy, 1 MiB", rounds: 51, ours: put(ours(objectstore.Artifact), miB), peers: stockPeer(1, put(stock, miB))},
+		contest{work: fmt.Sprintf("%d puts of 4 KiB, 16 at a time", many), rounds: 5, ours: putMany(ours(objectstore.Artifact), many), peers: stockPeer(1, putMany(stock, many))},
 		contest{work: "get, message, 4 KiB", rounds: 201, ours: get(ours(objectstore.Message), 4*kiB), peers: stockPeer(3, get(stock, 4*kiB))},
 		contest{work: "get, artifact, 4 KiB", rounds: 201, ours: get(ours(objectstore.Artifact), 4*kiB), peers: stockPeer(3, get(stock, 4*kiB))},
 		contest{work: "1 MiB from the middle of " + sizeName(large), rounds: 9, ours: getRange(ours(objectstore.Artifact), large), peers: stockPeer(50, getRange(stock, large))},
 	)
+	all = append(all, throughStreams(sustain)...)
+	all = append(all, contest{work: "request, " + sizeName(medium) + ", limited link", site: limited, rounds: 5,
+		ours: once(offload(false), randomBytes(medium)), peers: claimPeer(1.5, randomBytes(medium))})
 	for _, c := range []struct {
 		name   string
 		body   payload
@@ -72,7 +78,7 @@ func headline(s settings) []contest {
 		contest{work: "put, message, " + sizeName(medium) + ", limited link", site: limited, rounds: 9, bytes: medium, ours: put(ours(objectstore.Message), medium), peers: atLinkRate},
 		contest{work: "get, message, " + sizeName(medium) + ", limited link", site: limited, rounds: 9, bytes: medium, ours: get(ours(objectstore.Message), medium), peers: atLinkRate},
 		contest{work: "durable put, three nodes, " + sizeName(medium), site: site{nodes: 3, ha: true}, rounds: 15, ours: put(ours(objectstore.Artifact), medium),
-			peers: []peer{{"stock, 3 replicas", 0, put(stock, medium)}}},
+			peers: []peer{{"stock, 3 replicas", 0.85, put(stock, medium)}}},
 		contest{work: "put of a known file, limited link, " + sizeName(large), site: limited, rounds: 3, ours: putKnown(ours(objectstore.Artifact), large), peers: stockPeer(10, putKnown(stock, large))},
 		contest{work: "request, 100 bytes", rounds: 101, ours: small(offload(false)), peers: []peer{{"plain nats.go", 0.95, small(plain)}}},
 	)

@@ -37,6 +37,7 @@ func receipt(body []byte) []byte {
 type transport struct {
 	request func(body []byte) (answer []byte, err error)
 	tidy    func() error // waits until nothing of the requests is stored
+	settle  func() error // does so where that waits for a timer, and is therefore not timed
 
 	caller, service *nats.Conn // set by plain and overRPC
 }
@@ -126,22 +127,6 @@ func claimCheck(storage jetstream.StorageType) transportMaker {
 		if err != nil {
 			return transport{}, err
 		}
-		fetch := func(name string) ([]byte, error) {
-			ctx, cancel := context.WithTimeout(ctx, requestLimit)
-			defer cancel()
-			r, err := inbox.Get(ctx, name)
-			if err != nil {
-				return nil, err
-			}
-			defer r.Close()
-			info, err := r.Info()
-			if err != nil {
-				return nil, err
-			}
-			body := bytes.NewBuffer(make([]byte, 0, info.Size+bytes.MinRead))
-			_, err = body.ReadFrom(r)
-			return body.Bytes(), err
-		}
 		var deleting sync.WaitGroup
 		return transport{
 				request: func(body []byte) ([]byte, error) {
@@ -153,12 +138,30 @@ func claimCheck(storage jetstream.StorageType) transportMaker {
 				},
 				tidy: func() error { deleting.Wait(); return nil },
 			}, serve(service, callers, func(m *nats.Msg) {
-				body, _ := fetch(string(m.Data)) // A failure gives a wrong receipt.
+				body, _ := fetch(ctx, inbox, string(m.Data)) // A failure gives a wrong receipt.
 				deleting.Add(1)
 				_ = m.Respond(receipt(body))
 				go func() { defer deleting.Done(); _ = inbox.Delete(ctx, string(m.Data)) }()
 			})
 	}
+}
+
+// fetch reads an object into a slice of the right size.
+func fetch(ctx context.Context, bucket jetstream.ObjectStore, name string) ([]byte, error) {
+	ctx, cancel := context.WithTimeout(ctx, requestLimit)
+	defer cancel()
+	r, err := bucket.Get(ctx, name)
+	if err != nil {
+		return nil, err
+	}
+	defer r.Close()
+	info, err := r.Info()
+	if err != nil {
+		return nil, err
+	}
+	body := bytes.NewBuffer(make([]byte, 0, info.Size+bytes.MinRead))
+	_, err = body.ReadFrom(r)
+	return body.Bytes(), err
 }
 
 // relay is the ceiling: chunks over core NATS, stored nowhere and with no
@@ -240,7 +243,7 @@ func sustained(maker transportMaker, size, callers int, d time.Duration) entrant
 		for i := 0; i < callers && err == nil; i++ {
 			bodies[i], err = randomBytes(size)()
 		}
-		return trial{work: func() (int, error) {
+		return trial{tidy: t.settle, work: func() (int, error) {
 			var done atomic.Int64
 			var group errgroup.Group
 			end := time.Now().Add(d)
@@ -255,7 +258,7 @@ func sustained(maker transportMaker, size, callers int, d time.Duration) entrant
 				})
 			}
 			err := group.Wait()
-			return int(done.Load()), errors.Join(err, t.tidy())
+			return int(done.Load()), errors.Join(err, maybe(t.tidy))
 		}}, err
 	}
 }

@@ -22,7 +22,7 @@ type site struct {
 	nodes   int  // 1 if zero
 	ha      bool // three copies for the stock store, the HA tier for Blobbus
 	limited bool // each client is behind a limited link
-	untuned bool // nats-server has Go's default collector, not the heap floor that serve gives it
+	tuned   bool // nats-server has the heap floor that serve gives it
 
 	maxPayload int // 1 MiB if zero
 }
@@ -39,7 +39,7 @@ type installation struct {
 func (s site) start() (*installation, error) {
 	in := &installation{site: s}
 	cfg := embedded.Config{MaxPayload: s.maxPayload}
-	if !s.untuned {
+	if s.tuned {
 		cfg.HeapFloor = embedded.RecommendedHeapFloor
 	}
 	if err := in.StartNATS(max(1, s.nodes), cfg); err != nil {

@@ -3,6 +3,7 @@ package main
 import (
 	"bytes"
 	"context"
+	"crypto/rand"
 	"errors"
 	"io"
 	"os"
@@ -10,6 +11,7 @@ import (
 
 	"github.com/nats-io/nats.go/jetstream"
 	"github.com/nats-io/nuid"
+	"golang.org/x/sync/errgroup"
 
 	"github.com/blobbus/blobbus/objectstore"
 )
@@ -151,6 +153,33 @@ func put(maker storeMaker, size int) entrant {
 			check: func() error {
 				// The stock client may ask a replica that has not had all of the put.
 				return errors.Join(unlessStale(func() error { return b.compare(o, 0, b.size) }), unlessStale(o.remove))
+			},
+		}, nil
+	})
+}
+
+// putMany puts n small blobs, 16 at a time, and then checks and removes them.
+func putMany(maker storeMaker, n int) entrant {
+	const size = 4 * kiB
+	return withStore(maker, n*size, func(_ *installation, s store, b body) (trial, error) {
+		objects := make([]object, n)
+		each := func(do func(i int, part body) error) error {
+			var group errgroup.Group
+			group.SetLimit(16)
+			for i := range n {
+				group.Go(func() error { return do(i, body{b.block[i*size : (i+1)*size], size}) })
+			}
+			return group.Wait()
+		}
+		return trial{
+			prepare: func() error { _, err := rand.Read(b.block); return err },
+			work: func() (int, error) {
+				return n, each(func(i int, part body) (err error) { objects[i], err = s(part.reader()); return err })
+			},
+			check: func() error {
+				return each(func(i int, part body) error {
+					return errors.Join(part.compare(objects[i], 0, size), objects[i].remove())
+				})
 			},
 		}, nil
 	})
