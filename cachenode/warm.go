@@ -42,7 +42,7 @@ func Warm(ctx context.Context, blobs *objectstore.Client, job string, opts ...Op
 			return nil, err
 		}
 		switch {
-		case !info.DeleteAt.IsZero(), info.InFolder() && !jobHolds(info): // A folder brings its own files.
+		case !info.DeleteAt.IsZero(), info.OnlyInFolders(): // A folder brings its own files.
 		case info.Folder != nil:
 			sizes[info.Key] = info.Folder.Bytes
 			folders += info.Folder.Bytes

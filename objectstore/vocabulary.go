@@ -60,7 +60,7 @@ const (
 //	Lost         bool      // it has no good copy
 //	Folder       *FolderInfo // set if it is the tree of a folder
 //
-// Its methods are Names (those that hold it) and InFolder.
+// Its methods are Names (those that hold it), InFolder and OnlyInFolders.
 type Info = wire.Info
 
 // A Hold keeps a blob from being deleted:

@@ -87,11 +87,16 @@ func (i Info) Names() (names []string) {
 }
 
 // InFolder reports whether the blob is held as a file of a folder.
-func (i Info) InFolder() bool {
-	return slices.ContainsFunc(i.Holds, func(h Hold) bool {
-		_, ok := h.owner(folderHoldPrefix)
-		return ok
-	})
+func (i Info) InFolder() bool { return slices.ContainsFunc(i.Holds, Hold.ofFolder) }
+
+// OnlyInFolders reports whether the blob is a file of a folder, and has no other hold.
+func (i Info) OnlyInFolders() bool {
+	return i.InFolder() && !slices.ContainsFunc(i.Holds, func(h Hold) bool { return !h.ofFolder() })
+}
+
+func (h Hold) ofFolder() bool {
+	_, ok := h.owner(folderHoldPrefix)
+	return ok
 }
 
 // A FolderInfo sums up the files of a folder.

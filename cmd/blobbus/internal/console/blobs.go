@@ -1,6 +1,7 @@
 package console
 
 import (
+	"context"
 	"errors"
 	"io"
 	"log/slog"
@@ -8,18 +9,11 @@ import (
 	"net/http"
 	"net/url"
 	"slices"
-	"strconv"
 	"strings"
 	"time"
 
 	"github.com/blobbus/blobbus/bus"
 	"github.com/blobbus/blobbus/objectstore"
-)
-
-// The number of blobs in one answer to GET /blobs.
-const (
-	defaultPage = 100
-	maxPage     = 1000
 )
 
 // stallTimeout is how long a client may neither send nor take a byte before it
@@ -33,12 +27,21 @@ type storeRoutes struct {
 }
 
 func (s *storeRoutes) routes() map[string]methods {
+	putParams := []string{"job", "label", "ttl", "name", "if_version", "keep"}
+	listParams := []string{"job", "kind", "label", "name", "q", "folder_files", "sort", "after", "offset", "limit"}
 	return map[string]methods{
 		"/status":                  {http.MethodGet: checked(s.status)},
 		"/throughput":              {http.MethodGet: checked(s.throughput)},
-		"/blobs":                   {http.MethodGet: checked(s.list, "job", "kind", "after", "limit"), http.MethodPut: checked(s.put, "job", "label", "ttl")},
-		"/blobs/{job}/{name}":      {http.MethodGet: checked(s.download), http.MethodDelete: checked(s.delete, "force")},
+		"/blobs":                   {http.MethodGet: checked(s.list, listParams...), http.MethodPut: checked(s.put, putParams...)},
+		"/blobs/{job}/{name}":      {http.MethodGet: checked(s.download), http.MethodDelete: checked(s.delete, "force", "revoke")},
 		"/blobs/{job}/{name}/info": {http.MethodGet: checked(s.stat)},
+		"/blob":                    {http.MethodGet: checked(s.download, "key"), http.MethodDelete: checked(s.delete, "key", "force", "revoke")},
+		"/blob/info":               {http.MethodGet: checked(s.stat, "key")},
+		"/folder":                  {http.MethodGet: checked(s.downloadFolder, "key", "path"), http.MethodPut: checked(s.putFolder, putParams...)},
+		"/names":                   {http.MethodGet: checked(s.listNames, "q", "after", "limit")},
+		"/names/{pointer...}": {
+			http.MethodGet: checked(s.getName), http.MethodPut: checked(s.setName, "key", "if_version", "keep"), http.MethodDelete: checked(s.removeName, "if_version"),
+		},
 	}
 }
 
@@ -68,13 +71,27 @@ func invalid(format string, args ...any) error {
 	return bus.Errorf(bus.ErrInvalid, format, args...)
 }
 
-// pathKey returns the key in the path. A key is already percent-encoded, so it
-// is pasted in as it is, and the mux has decoded its job once too often.
-func pathKey(r *http.Request) (objectstore.Key, error) {
-	return objectstore.ParseKey(url.PathEscape(r.PathValue("job")) + "/" + r.PathValue("name"))
+// requestedKey returns the key in the path, or what "key" stands for, which may be
+// a name. The query also serves the jobs "." and "..", which no browser sends in a path.
+func (s *storeRoutes) requestedKey(r *http.Request) (objectstore.Key, error) {
+	if job := r.PathValue("job"); job != "" {
+		// A key is already percent-encoded, so it is pasted in as it is, and the mux
+		// has decoded its job once too often.
+		return objectstore.ParseKey(url.PathEscape(job) + "/" + r.PathValue("name"))
+	}
+	blob, err := objectstore.ParseLocator(r.URL.Query().Get("key"))
+	if err != nil {
+		return objectstore.Key{}, err
+	}
+	return s.blobs.Names().Resolve(r.Context(), blob)
 }
 
 func (s *storeRoutes) put(w http.ResponseWriter, r *http.Request) error {
+	return store(w, r, s.blobs.Put)
+}
+
+// store hands a request's body and options to one of the store's puts.
+func store(w http.ResponseWriter, r *http.Request, put func(context.Context, string, io.Reader, ...objectstore.PutOption) (objectstore.Info, error)) error {
 	if strings.HasPrefix(r.Header.Get("Content-Type"), "multipart/form-data") || r.Header.Get("Content-Range") != "" {
 		return invalid(`the body must be the whole blob, not a form or a part: use "curl -T FILE"`)
 	}
@@ -87,7 +104,17 @@ func (s *storeRoutes) put(w http.ResponseWriter, r *http.Request) error {
 		}
 		opts = append(opts, objectstore.WithTTL(ttl))
 	}
-	info, err := s.blobs.Put(r.Context(), query.Get("job"), wholeBody{r.Body, http.NewResponseController(w)}, opts...)
+	if query.Has("name") {
+		opts = append(opts, objectstore.WithName(objectstore.Name(query.Get("name"))))
+	}
+	moving, err := nameOptions(query)
+	if err != nil {
+		return err
+	}
+	for _, opt := range moving {
+		opts = append(opts, opt)
+	}
+	info, err := put(r.Context(), query.Get("job"), wholeBody{r.Body, http.NewResponseController(w)}, opts...)
 	if err != nil {
 		return err
 	}
@@ -113,62 +140,8 @@ func (b wholeBody) Read(p []byte) (int, error) {
 	return n, err
 }
 
-// A blobPage is one answer to GET /blobs. Next, if set, is the "after" of the
-// next page.
-type blobPage struct {
-	Blobs []objectstore.Info `json:"blobs"`
-	Next  string             `json:"next,omitempty"`
-}
-
-func (s *storeRoutes) list(w http.ResponseWriter, r *http.Request) error {
-	opts, limit, err := listOptions(r.URL.Query())
-	if err != nil {
-		return err
-	}
-	page := blobPage{Blobs: []objectstore.Info{}}
-	for info, err := range s.blobs.List(r.Context(), opts...) {
-		if err != nil {
-			return err
-		}
-		if len(page.Blobs) == limit {
-			page.Next = page.Blobs[limit-1].Key.String()
-			break
-		}
-		page.Blobs = append(page.Blobs, info)
-	}
-	writeJSON(w, http.StatusOK, page)
-	return nil
-}
-
-func listOptions(query url.Values) (opts []objectstore.ListOption, limit int, err error) {
-	if job := query.Get("job"); job != "" {
-		opts = append(opts, objectstore.InJob(job))
-	}
-	switch kind := objectstore.Kind(query.Get("kind")); kind {
-	case "":
-	case objectstore.Artifact, objectstore.Message, objectstore.Log:
-		opts = append(opts, objectstore.OfKind(kind))
-	default:
-		return nil, 0, invalid("kind %q is not artifact, message or log", kind)
-	}
-	if text := query.Get("after"); text != "" {
-		after, err := objectstore.ParseKey(text)
-		if err != nil {
-			return nil, 0, err
-		}
-		opts = append(opts, objectstore.After(after))
-	}
-	limit = defaultPage
-	if text := query.Get("limit"); text != "" {
-		if limit, err = strconv.Atoi(text); err != nil || limit < 1 || limit > maxPage {
-			return nil, 0, invalid("limit %q is not a number from 1 to %d", text, maxPage)
-		}
-	}
-	return opts, limit, nil
-}
-
 func (s *storeRoutes) stat(w http.ResponseWriter, r *http.Request) error {
-	key, err := pathKey(r)
+	key, err := s.requestedKey(r)
 	if err != nil {
 		return err
 	}
@@ -181,17 +154,17 @@ func (s *storeRoutes) stat(w http.ResponseWriter, r *http.Request) error {
 }
 
 func (s *storeRoutes) delete(w http.ResponseWriter, r *http.Request) error {
-	key, err := pathKey(r)
+	key, err := s.requestedKey(r)
 	if err != nil {
 		return err
 	}
-	var opts []objectstore.DeleteOption
-	switch force := r.URL.Query().Get("force"); force {
-	case "", "false":
-	case "true":
+	force, err := boolean(r.URL.Query(), "force", false)
+	if err != nil {
+		return err
+	}
+	opts := []objectstore.DeleteOption{objectstore.Revoke(r.URL.Query()["revoke"]...)}
+	if force {
 		opts = append(opts, objectstore.Force())
-	default:
-		return invalid("force %q is not true or false", force)
 	}
 	if err := s.blobs.Delete(r.Context(), key, opts...); err != nil {
 		return err

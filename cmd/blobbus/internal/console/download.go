@@ -13,12 +13,17 @@ import (
 	"github.com/blobbus/blobbus/objectstore"
 )
 
-// download serves a blob's bytes, leaving ranges and conditions to net/http.
 func (s *storeRoutes) download(w http.ResponseWriter, r *http.Request) error {
-	key, err := pathKey(r)
+	key, err := s.requestedKey(r)
 	if err != nil {
 		return err
 	}
+	return s.serveBlob(w, r, key, "")
+}
+
+// serveBlob serves a blob's bytes, leaving ranges and conditions to net/http. The
+// file's name comes from the label unless one is given.
+func (s *storeRoutes) serveBlob(w http.ResponseWriter, r *http.Request, key objectstore.Key, name string) error {
 	info, err := s.blobs.Stat(r.Context(), key)
 	if err != nil {
 		return err
@@ -42,24 +47,14 @@ func (s *storeRoutes) download(w http.ResponseWriter, r *http.Request) error {
 		r = r.Clone(r.Context())
 		r.Header.Del("Range")
 	}
-	name := cmp.Or(info.Label[strings.LastIndexAny(info.Label, `/\`)+1:], key.Name())
-	out := &heldResponse{to: w, header: http.Header{
-		"Content-Type":        {"application/octet-stream"},
-		"Content-Disposition": {mime.FormatMediaType("attachment", map[string]string{"filename": name})},
-		"Etag":                {`"` + key.Name() + `"`},
-		"X-Accel-Buffering":   {"no"},
-	}}
+	out := &heldResponse{to: w, header: attachment(cmp.Or(name, fileName(info)))}
+	out.header.Set("Etag", `"`+key.Name()+`"`)
 	in := &watchedReader{ReadSeeker: blob}
 	http.ServeContent(out, r, "", time.Time{}, in)
 
 	switch {
-	case in.err != nil && out.sent:
-		if r.Context().Err() == nil {
-			s.log.Warn("download broke off", "key", key, "error", in.err)
-		}
-		panic(http.ErrAbortHandler) // the client must not take a part for the whole
 	case in.err != nil:
-		return in.err
+		return s.breakOff(r, out, key, in.err)
 	case out.status == http.StatusRequestedRangeNotSatisfiable:
 		w.Header().Set("Content-Range", fmt.Sprintf("bytes */%d", info.Size))
 		writeError(w, out.status, fmt.Sprintf("the range %q is malformed or lies outside the blob's %d bytes", r.Header.Get("Range"), info.Size))
@@ -67,6 +62,30 @@ func (s *storeRoutes) download(w http.ResponseWriter, r *http.Request) error {
 		out.send()
 	}
 	return nil
+}
+
+func fileName(info objectstore.Info) string {
+	return cmp.Or(info.Label[strings.LastIndexAny(info.Label, `/\`)+1:], info.Key.Name())
+}
+
+func attachment(name string) http.Header {
+	return http.Header{
+		"Content-Type":        {"application/octet-stream"},
+		"Content-Disposition": {mime.FormatMediaType("attachment", map[string]string{"filename": name})},
+		"X-Accel-Buffering":   {"no"},
+	}
+}
+
+// breakOff ends a failed download: with the error if nothing has been sent, and
+// otherwise by cutting the connection.
+func (s *storeRoutes) breakOff(r *http.Request, out *heldResponse, key objectstore.Key, err error) error {
+	if !out.sent {
+		return err
+	}
+	if r.Context().Err() == nil {
+		s.log.Warn("download broke off", "key", key, "error", err)
+	}
+	panic(http.ErrAbortHandler) // the client must not take a part for the whole
 }
 
 // A heldResponse keeps the status and headers back until the first byte of a

@@ -23,10 +23,16 @@ paths:
     get:
       tags: [blobs]
       operationId: listBlobs
-      summary: List blobs in key order
+      summary: List and search blobs
       parameters:
         - {name: job, in: query, schema: {type: string}}
-        - {name: kind, in: query, schema: {type: string, enum: [artifact, message, log]}}
+        - {name: kind, in: query, schema: {type: string, enum: [artifact, folder, message, log]}}
+        - {name: label, in: query, description: "A pattern, whose case is ignored. With * or ? it matches the whole text, and otherwise a part.", schema: {type: string}}
+        - {name: name, in: query, description: A pattern for a name that holds the blob., schema: {type: string}}
+        - {name: q, in: query, description: "A pattern for the label, such a name or the key.", schema: {type: string}}
+        - {name: folder_files, in: query, description: Includes the blobs that only folders hold., schema: {type: boolean, default: true}}
+        - {name: sort, in: query, description: Key order if absent. Any other order reads every record., schema: {type: string, enum: [label, -label, size, -size, created, -created]}}
+        - {name: offset, in: query, description: How many to skip., schema: {type: integer, minimum: 0, maximum: 20000}}
         - {name: after, in: query, description: The `next` of the page before., schema: {type: string}}
         - {name: limit, in: query, schema: {type: integer, minimum: 1, maximum: 1000, default: 100}}
       responses:
@@ -40,7 +46,8 @@ paths:
                 required: [blobs]
                 properties:
                   blobs: {type: array, items: {$ref: "#/components/schemas/Info"}}
-                  next: {type: string, description: Absent on the last page.}
+                  more: {type: boolean, description: Absent on the last page.}
+                  next: {type: string, description: Absent on the last page and with `sort`.}
         "400": {$ref: "#/components/responses/Invalid"}
         default: {$ref: "#/components/responses/Error"}
     put:
@@ -48,14 +55,17 @@ paths:
       operationId: putBlob
       summary: Store the body as an artifact
       description: Answers once the HA copy is made. Equal bytes get the same key, so a repeat is safe.
-      parameters:
+      parameters: &putParameters
         - {name: job, in: query, schema: {type: string, default: default}}
         - {name: label, in: query, description: Free text. A download is named after it., schema: {type: string}}
         - {name: ttl, in: query, description: Ends the job's hold after this long., schema: {type: string, example: 12h}}
-      requestBody:
+        - {name: name, in: query, description: Moves this name to what is stored., schema: {type: string, example: "model:latest"}}
+        - $ref: "#/components/parameters/IfVersion"
+        - $ref: "#/components/parameters/Keep"
+      requestBody: &body
         content:
           "*/*": {schema: {type: string, format: binary}}
-      responses:
+      responses: &putResponses
         "201":
           description: Stored.
           headers:
@@ -80,7 +90,7 @@ paths:
       description: If the blob cannot be read to its end, the connection is cut before Content-Length is reached.
       parameters:
         - $ref: "#/components/parameters/Range"
-      responses:
+      responses: &downloadResponses
         "200":
           description: The bytes.
           content: &bytes
@@ -100,8 +110,9 @@ paths:
       operationId: deleteBlob
       summary: Drop the job's hold and delete at once
       parameters:
-        - {name: force, in: query, description: Revoke the holds of others., schema: {type: boolean, default: false}}
-      responses:
+        - &force {name: force, in: query, description: Revoke the holds of others., schema: {type: boolean, default: false}}
+        - &revoke {name: revoke, in: query, description: Revoke only the holds of these names., schema: {type: array, items: {type: string}}}
+      responses: &deleteResponses
         "204": {description: Deleted.}
         "404": {$ref: "#/components/responses/NotFound"}
         "409": {description: Others hold the blob. The message names them., content: *error}
@@ -114,12 +125,108 @@ paths:
       tags: [blobs]
       operationId: statBlob
       summary: Show a blob's holds and copies
-      responses:
+      responses: &statResponses
         "200":
           description: The blob.
           content:
             application/json: {schema: {$ref: "#/components/schemas/Info"}}
         "404": {$ref: "#/components/responses/NotFound"}
+        default: {$ref: "#/components/responses/Error"}
+  /blob:
+    description: As `/blobs/{job}/{name}`, for a key or a name. The bytes of a folder are its tree, which is JSON.
+    get:
+      tags: [blobs]
+      operationId: getBlobByQuery
+      summary: Download a blob
+      parameters: [$ref: "#/components/parameters/Key", $ref: "#/components/parameters/Range"]
+      responses: *downloadResponses
+    delete:
+      tags: [blobs]
+      operationId: deleteBlobByQuery
+      summary: Drop the job's hold and delete at once
+      parameters: [$ref: "#/components/parameters/Key", *force, *revoke]
+      responses: *deleteResponses
+  /blob/info:
+    get:
+      tags: [blobs]
+      operationId: statBlobByQuery
+      summary: Show a blob's holds and copies
+      parameters: [$ref: "#/components/parameters/Key"]
+      responses: *statResponses
+  /folder:
+    get:
+      tags: [blobs]
+      operationId: getFolder
+      summary: Download a folder as a tar archive, or one file of it
+      description: Only a single file takes a range. If a file cannot be read, the connection is cut.
+      parameters:
+        - $ref: "#/components/parameters/Key"
+        - {name: path, in: query, description: The one file to download., schema: {type: string}}
+        - $ref: "#/components/parameters/Range"
+      responses: *downloadResponses
+    put:
+      tags: [blobs]
+      operationId: putFolder
+      summary: Store an uncompressed tar archive as a folder
+      parameters: *putParameters
+      requestBody: *body
+      responses: *putResponses
+  /names:
+    get:
+      tags: [blobs]
+      operationId: listNames
+      summary: List names in order, without their histories
+      parameters:
+        - {name: q, in: query, description: "A pattern, as for `/blobs`.", schema: {type: string}}
+        - {name: after, in: query, description: The `next` of the page before., schema: {type: string}}
+        - {name: limit, in: query, schema: {type: integer, minimum: 1, maximum: 1000, default: 100}}
+      responses:
+        "200":
+          description: One page.
+          content:
+            application/json:
+              schema:
+                type: object
+                additionalProperties: false
+                required: [names]
+                properties:
+                  names: {type: array, items: {$ref: "#/components/schemas/NameInfo"}}
+                  next: {type: string, description: Absent on the last page.}
+        default: {$ref: "#/components/responses/Error"}
+  /names/{pointer}:
+    parameters:
+      - {name: pointer, in: path, required: true, description: The name. A slash in it may be literal or %2F., schema: {type: string}}
+    get:
+      tags: [blobs]
+      operationId: getName
+      summary: Show a name and its history
+      responses:
+        "200": &nameInfo
+          description: The name.
+          content:
+            application/json: {schema: {$ref: "#/components/schemas/NameInfo"}}
+        "404": {$ref: "#/components/responses/NotFound"}
+        default: {$ref: "#/components/responses/Error"}
+    put:
+      tags: [blobs]
+      operationId: setName
+      summary: Point a name to an artifact or a folder
+      description: To roll back, give the key of an earlier version.
+      parameters: [$ref: "#/components/parameters/Key", $ref: "#/components/parameters/IfVersion", $ref: "#/components/parameters/Keep"]
+      responses:
+        "200": *nameInfo
+        "404": {$ref: "#/components/responses/NotFound"}
+        "409": &moved {description: The name is not at `if_version`., content: *error}
+        default: {$ref: "#/components/responses/Error"}
+    delete:
+      tags: [blobs]
+      operationId: removeName
+      summary: Remove a name and its history
+      parameters: [$ref: "#/components/parameters/IfVersion"]
+      responses:
+        "204": {description: Removed.}
+        "404": {$ref: "#/components/responses/NotFound"}
+        "409": *moved
         default: {$ref: "#/components/responses/Error"}
   /status:
     get:
@@ -529,6 +636,9 @@ components:
   parameters:
     Job: {name: job, in: path, required: true, schema: {type: string}}
     Name: {name: name, in: path, required: true, description: "The kind, a hyphen and an id.", schema: {type: string}}
+    Key: {name: key, in: query, required: true, description: A key or a name., schema: {type: string}}
+    IfVersion: {name: if_version, in: query, description: "Fails with 409 unless the name is at this version, where 0 means that it does not exist.", schema: {type: integer}}
+    Keep: {name: keep, in: query, description: How many earlier versions the name holds from now on., schema: {type: integer, minimum: 0, maximum: 10}}
     Range: {name: Range, in: header, description: One range of bytes., schema: {type: string, example: bytes=0-1023}}
     WorkerID: {name: id, in: path, required: true, schema: {type: string}}
     AnyWorker: {name: worker, in: query, description: An id or a glob of names. Every worker if absent., schema: {type: string}}
@@ -580,6 +690,36 @@ components:
         verified: {type: boolean, description: A BlobServer has checked the digest.}
         awaiting_copy: {type: boolean}
         lost: {type: boolean}
+        folder: {$ref: "#/components/schemas/Folder"}
+    Folder:
+      type: object
+      description: Present for the tree of a folder.
+      additionalProperties: false
+      required: [files, bytes]
+      properties:
+        files: {type: integer}
+        bytes: {$ref: "#/components/schemas/Size"}
+    NameVersion:
+      type: object
+      required: [version, key, size, moved, state]
+      properties:
+        version: {type: integer}
+        key: {type: string}
+        size: {$ref: "#/components/schemas/Size"}
+        label: {type: string}
+        folder: {$ref: "#/components/schemas/Folder"}
+        moved: {type: string, format: date-time}
+        state: {type: string, enum: [held, unheld, lost, deleted]}
+        delete_at: {type: string, format: date-time}
+    NameInfo:
+      allOf:
+        - $ref: "#/components/schemas/NameVersion"
+        - type: object
+          required: [name, keep]
+          properties:
+            name: {type: string}
+            keep: {type: integer}
+            history: {type: array, description: The latest first., items: {$ref: "#/components/schemas/NameVersion"}}
     Hold:
       type: object
       additionalProperties: false

@@ -76,7 +76,8 @@ func (c *contract) call(s *site, status int, line string, headers ...string) {
 	t := c.t
 	t.Helper()
 	method, path, _ := strings.Cut(line, " ")
-	req := s.request(method, path, map[string]string{http.MethodPut: "some bytes"}[method], headers...)
+	emptyTar := strings.Repeat("\x00", 1024)
+	req := s.request(method, path, map[string]string{http.MethodPut: emptyTar}[method], headers...)
 	route, params := c.route(req)
 	input := &openapi3filter.RequestValidationInput{Request: req, Route: route, PathParams: params, Options: &openapi3filter.Options{
 		ExcludeRequestBody: true, SkipSettingDefaults: true, AuthenticationFunc: openapi3filter.NoopAuthenticationFunc,
@@ -149,7 +150,22 @@ func TestOpenAPIDescribesWhatIsServed(t *testing.T) {
 	c.call(s, 416, "GET "+blob, "Range", "bytes=10-")
 	c.call(s, 200, "GET "+blob+"/info")
 	c.call(s, 409, "DELETE "+blob)
-	c.call(s, 204, "DELETE "+blob+"?force=true")
+	c.call(s, 201, "PUT /blobs?name=a:1&if_version=0&keep=1")
+	c.call(s, 201, "PUT /folder?job=k&label=site&ttl=1h&name=a:1&if_version=1&keep=1")
+	c.call(s, 200, "GET /blobs?kind=folder&label=s*&name=a&q=site&folder_files=false&sort=-size&offset=0")
+	c.call(s, 200, "GET /folder?key=a:1")
+	s.putFolder("site", "index.html", "hello")
+	c.call(s, 206, "GET /folder?key=site&path=index.html", "Range", "bytes=1-2")
+	c.call(s, 200, "GET /blob?key=site")
+	c.call(s, 200, "GET /blob/info?key=site")
+	c.call(s, 200, "PUT /names/b%2Fc?key=site&if_version=0&keep=2")
+	c.call(s, 409, "PUT /names/b%2Fc?key=site&if_version=0")
+	c.call(s, 200, "GET /names?q=*&after=a:1&limit=1")
+	c.call(s, 200, "GET /names/a:1")
+	c.call(s, 204, "DELETE /names/a:1?if_version=2")
+	c.call(s, 404, "GET /names/a:1")
+	c.call(s, 204, "DELETE /blob?key=site&force=true&revoke=other")
+	c.call(s, 204, "DELETE "+blob+"?force=true&revoke=other")
 	c.call(s, 404, "GET "+blob)
 	c.call(s, 403, "GET /status", "Host", "other.example")
 	for _, path := range []string{"/status", "/throughput", "/session", "/healthz", "/readyz", "/metrics", "/openapi.yaml"} {

@@ -25,6 +25,7 @@ func TestBrowserManagesBlobs(t *testing.T) {
 	file := filepath.Join(t.TempDir(), "app.jar")
 	require.NoError(t, os.WriteFile(file, make([]byte, 2048), 0o600))
 	b.do(chromedp.SetUploadFiles(chromedp.CSS("input[type=file]"), []string{file}))
+	b.click("dialog button", "Upload")
 	b.see("tr", "app.jar")
 	b.see("tr", "2 KiB")
 	b.see("tr", "LocalHA")

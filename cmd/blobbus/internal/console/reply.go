@@ -50,7 +50,7 @@ func fail(w http.ResponseWriter, err error) {
 	}
 	status := http.StatusInternalServerError
 	switch {
-	case is(objectstore.ErrInvalid):
+	case is(objectstore.ErrInvalid, objectstore.ErrNotFolder):
 		status = http.StatusBadRequest
 	case is(objectstore.ErrNotFound):
 		status = http.StatusNotFound

@@ -1,6 +1,7 @@
 // The console of `blobbus serve`.
 
 import { blobPage, blobsPage } from "./blobs.js";
+import { namesPage } from "./names.js";
 import { searchPage } from "./search.js";
 import { start } from "./shell.js";
 import { storagePage } from "./storage.js";
@@ -16,6 +17,7 @@ start({
     "workers/*/logs/*": viewerPage,
     logs: searchPage,
     blobs: blobsPage,
+    "blobs/names": namesPage,
     "blobs/*/*": blobPage,
     storage: storagePage,
   },

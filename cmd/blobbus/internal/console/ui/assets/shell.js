@@ -108,6 +108,7 @@ export function start(site) {
 
   async function show() {
     visit.abort();
+    for (const dialog of document.querySelectorAll("dialog")) dialog.close("");
     visit = new AbortController();
     const { signal } = visit;
     const [, given, search] = /^#?\/?([^?]*?)\/?(?:\?(.*))?$/s.exec(location.hash) ?? [];

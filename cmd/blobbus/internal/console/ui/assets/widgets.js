@@ -41,7 +41,7 @@ export function heading(above, title, ...controls) {
 }
 
 /** @template T
- * @typedef {[title: string, cell: (row: T) => Content, className?: string]} Column */
+ * @typedef {[title: Content, cell: (row: T) => Content, className?: string]} Column */
 
 /** @template T @param {T[]} rows @param {Column<T>[]} columns */
 export const table = (rows, columns) =>
