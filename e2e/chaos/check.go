@@ -36,9 +36,17 @@ func (s *site) check(ctx context.Context) (*verdict, error) {
 	if err != nil {
 		return nil, err
 	}
+	if err := s.checkName(ctx, blobs, v); err != nil {
+		return nil, err
+	}
 	s.logf("releasing every hold, and waiting for the bytes to go")
 	if err := s.checkLeaks(ctx, nc, blobs, v); err != nil {
 		return nil, err
+	}
+	if s.names {
+		if err := s.checkCaches(ctx, blobs, v); err != nil {
+			return nil, err
+		}
 	}
 	for _, m := range s.members() {
 		if n := m.crashes.Load(); n > 0 {
@@ -104,6 +112,9 @@ func hasHold(info objectstore.Info, name string) bool {
 func (s *site) checkLeaks(ctx context.Context, nc *nats.Conn, blobs *objectstore.Client, v *verdict) error {
 	for deadline := time.Now().Add(s.patience); ; {
 		remains, err := s.releaseAll(ctx, blobs)
+		if err == nil {
+			err = removeName(ctx, blobs)
+		}
 		if err == nil {
 			err = purgeUserStream(ctx, nc)
 		}

@@ -121,8 +121,8 @@ func (j *journal) kept() (n int) {
 func (j *journal) succeeded() (n int) {
 	j.mu.Lock()
 	defer j.mu.Unlock()
-	for _, done := range j.done {
-		n += done
+	for _, op := range operations { // A read of a stable path succeeds even without NATS.
+		n += j.done[op.name]
 	}
 	return n
 }

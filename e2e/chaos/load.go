@@ -30,8 +30,9 @@ const (
 )
 
 type clientRole struct {
-	Name string // differs after each restart
-	Seed uint64
+	Name  string // differs after each restart
+	Seed  uint64
+	Cache string // the folder in which it follows a name; empty for none
 }
 
 // begin serves RPCs and starts the workers, which run until the process dies.
@@ -54,6 +55,11 @@ func (r clientRole) begin(nc *nats.Conn, log *slog.Logger) error {
 	js, err := jetstream.New(nc)
 	if err != nil {
 		return err
+	}
+	if r.Cache != "" {
+		if err := beginNames(blobs, r, log); err != nil {
+			return err
+		}
 	}
 	for i := range workersEach {
 		name := fmt.Sprintf("%s.%d", r.Name, i)

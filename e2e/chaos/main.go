@@ -22,6 +22,7 @@ type settings struct {
 	clients   int
 	longest   time.Duration // of one fault
 	patience  time.Duration // for the last bytes to go
+	names     bool
 	noHA      bool
 	noSweep   bool
 	failovers int
@@ -39,7 +40,8 @@ func main() {
 	flag.IntVar(&s.servers, "servers", 3, "the number of BlobServers")
 	flag.IntVar(&s.clients, "clients", 3, "the number of clients")
 	flag.DurationVar(&s.longest, "longest", 10*time.Second, "the most that one fault lasts")
-	flag.DurationVar(&s.patience, "patience", time.Minute, "how long the last bytes may take to go")
+	flag.DurationVar(&s.patience, "patience", 2*time.Minute, "how long the last bytes may take to go")
+	flag.BoolVar(&s.names, "names", true, "also move a name between folders, and follow it in every client")
 	flag.BoolVar(&s.noHA, "no-ha", false, "turn the HA tier off, so that the checker must find lost blobs")
 	flag.BoolVar(&s.noSweep, "no-sweep", false, "put sweeping off for ever, so that the checker must find leaks")
 	failover := flag.Bool("failover", false, "measure how soon calls and housekeeping resume instead")

@@ -79,7 +79,7 @@ func (s *site) open(ctx context.Context, blobs server.Config) (err error) {
 		return err
 	}
 	if s.clients, err = s.planMembers("client", s.settings.clients, func(name string, life int) role {
-		return role{Client: &clientRole{Name: fmt.Sprintf("%s.%d", name, life), Seed: s.seed}}
+		return role{Client: &clientRole{Name: fmt.Sprintf("%s.%d", name, life), Seed: s.seed, Cache: s.cacheOf(name)}}
 	}); err != nil {
 		return err
 	}

@@ -61,6 +61,9 @@ func (v *verdict) print(w io.Writer) {
 	for _, op := range operations {
 		fmt.Fprintf(w, "| %s | %d | %d |\n", op.name, v.journal.done[op.name], v.journal.failed[op.name])
 	}
+	for _, op := range nameOperations {
+		fmt.Fprintf(w, "| %s | %d | %d |\n", op, v.journal.done[op], v.journal.failed[op])
+	}
 	fmt.Fprintln(w, "\n| Check | Found |\n|---|---|")
 	for _, f := range v.findings() {
 		fmt.Fprintf(w, "| %s | %d |\n", f.title, f.count)

@@ -10,6 +10,7 @@ import (
 	"time"
 
 	"github.com/blobbus/blobbus/e2e/internal/proc"
+	"github.com/blobbus/blobbus/e2e/internal/slowlink"
 )
 
 // A contest is one piece of work, done by Blobbus and by its peers in turns.
@@ -95,7 +96,7 @@ func (c contest) run(ctx context.Context) ([]row, error) {
 	for i, p := range c.peers {
 		r := row{work: c.work, peer: p.name, target: p.target, ours: runners[0].finish()}
 		if p.entrant == nil {
-			r.theirs.times = []time.Duration{onLink(c.bytes)}
+			r.theirs.times = []time.Duration{slowlink.Time(c.bytes)}
 		} else {
 			r.theirs = runners[i+1].finish()
 		}

@@ -13,6 +13,7 @@ import (
 
 	"github.com/blobbus/blobbus/bus/embedded"
 	"github.com/blobbus/blobbus/e2e/internal/proc"
+	"github.com/blobbus/blobbus/e2e/internal/slowlink"
 	"github.com/blobbus/blobbus/objectstore"
 	"github.com/blobbus/blobbus/objectstore/server"
 )
@@ -68,11 +69,11 @@ func (in *installation) cpuTime() time.Duration {
 func (in *installation) connect() (*nats.Conn, error) {
 	address := strings.TrimPrefix(in.URL, "nats://")
 	if in.limited {
-		l, err := newLink(address)
+		l, err := slowlink.New(address)
 		if err != nil {
 			return nil, err
 		}
-		address, in.closers = l.Addr().String(), append(in.closers, l.close)
+		address, in.closers = l.Addr().String(), append(in.closers, l.Close)
 	}
 	nc, err := nats.Connect(address, nats.IgnoreDiscoveredServers(), nats.ErrorHandler(func(*nats.Conn, *nats.Subscription, error) {}))
 	if err == nil {

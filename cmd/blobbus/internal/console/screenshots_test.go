@@ -97,6 +97,7 @@ func TestBrowserEveryPageHasNamedControlsAndFitsAPhone(t *testing.T) {
 	_, err := s.Blobs.Hold(t.Context(), scene, "cache render-1", objectstore.WithTTL(time.Hour))
 	require.NoError(t, err)
 	put("nightly-render", "", 70_000, objectstore.WithKind(objectstore.Message), objectstore.WithReceivers(3))
+	folder := s.putFolder("site:live", "index.html", "hello", "img/logo.svg", "<svg/>").Key
 	put("backfill", "pipeline.jar", 300_000)
 	require.NoError(t, s.Blobs.FinishJob(t.Context(), "backfill"))
 
@@ -109,6 +110,9 @@ func TestBrowserEveryPageHasNamedControlsAndFitsAPhone(t *testing.T) {
 		{"follow", "#/logs?follow=1", ".source", "render-2"},
 		{"blobs", "#/blobs", "td", "scene.tar"},
 		{"blob", "#/blobs/" + scene.String(), "td", "cache render-1"},
+		{"folder", "#/blobs/" + folder.String(), "td", "index.html"},
+		{"names", "#/blobs/names", "td", "site:live"},
+		{"name", "#/blobs/names?name=site:live", "td", "current"},
 		{"error", "#/workers/render-1/logs/none.log", ".failure", "none.log"},
 		{"storage", "#/storage", "h2", "Buckets"},
 	} {

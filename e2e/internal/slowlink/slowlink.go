@@ -1,4 +1,5 @@
-package main
+// Package slowlink gives the benchmarks a network of 1 Gbit/s with a round trip of 2 ms.
+package slowlink
 
 import (
 	"net"
@@ -9,24 +10,26 @@ import (
 const (
 	linkRate  = 125_000_000 // bytes a second: 1 Gbit/s
 	linkDelay = time.Millisecond
-	linkBlock = 64 * kiB
+	linkBlock = 64 << 10
 	linkQueue = 32 // blocks: several times what the link holds
 )
 
-func onLink(bytes int) time.Duration { return time.Duration(bytes) * time.Second / linkRate }
+// Time returns how long the link takes to carry some bytes.
+func Time(bytes int) time.Duration { return time.Duration(bytes) * time.Second / linkRate }
 
-// A link is a proxy that limits each direction of a connection and delays it.
-type link struct {
+// A Link is a proxy that limits each direction of a connection and delays it.
+type Link struct {
 	net.Listener
 	carrying sync.WaitGroup
 }
 
-func newLink(target string) (*link, error) {
+// New starts a link to a TCP address. The caller closes it.
+func New(target string) (*Link, error) {
 	listener, err := net.Listen("tcp", "127.0.0.1:0")
 	if err != nil {
 		return nil, err
 	}
-	l := &link{Listener: listener}
+	l := &Link{Listener: listener}
 	l.carrying.Go(func() {
 		for {
 			near, err := listener.Accept()
@@ -45,13 +48,13 @@ func newLink(target string) (*link, error) {
 	return l, nil
 }
 
-// close returns once the connections through the link have closed too.
-func (l *link) close() {
-	l.Close()
+// Close returns once the connections through the link have closed too.
+func (l *Link) Close() {
+	l.Listener.Close()
 	l.carrying.Wait()
 }
 
-func (l *link) carry(from, to net.Conn) {
+func (l *Link) carry(from, to net.Conn) {
 	type block struct {
 		data    []byte
 		arrives time.Time
@@ -72,7 +75,7 @@ func (l *link) carry(from, to net.Conn) {
 			if now := time.Now(); free.Before(now) {
 				free = now
 			}
-			free = free.Add(onLink(n))
+			free = free.Add(Time(n))
 			queue <- block{room[:n], free.Add(linkDelay)}
 		}
 	})
