@@ -100,7 +100,7 @@ func TestEachRoleWorksWithItsPermissionsAndNoMore(t *testing.T) {
 	_, err = refused("stranger").Get(ctx, operator.Ref(message))
 	named("blobbus", err)
 	_, err = refused("receiver").PutBytes(ctx, "job", nil)
-	named("blobbus.call.begin", err)
+	named("blobbus.call.layout", err)
 	named("blobbus.call.revision", refused("cache").Delete(ctx, info.Key))
 	for _, subject := range []string{"$O.blobbus_artifacts_ha.C.x", "$KV.blobbus_ledger.housekeeper", "blobbus.ledger.x", "$JS.API.STREAM.PURGE.OBJ_blobbus_artifacts_0"} {
 		for _, user := range []string{"cache", "sender"} {

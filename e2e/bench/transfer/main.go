@@ -16,9 +16,9 @@ import (
 )
 
 type settings struct {
-	quick, growth bool
-	only, chart   string
-	json, log     string
+	quick, growth, tuned bool
+	only, chart          string
+	json, log            string
 }
 
 func main() {
@@ -26,6 +26,7 @@ func main() {
 	var s settings
 	flag.BoolVar(&s.quick, "quick", false, "small sizes and few rounds, to see that it runs")
 	flag.BoolVar(&s.growth, "growth", false, "measure how cost grows with size, callers and nodes instead")
+	flag.BoolVar(&s.tuned, "tuned", false, "give every nats-server the heap floor of blobbus serve")
 	flag.StringVar(&s.only, "only", "", "run the work that matches this `regexp`")
 	flag.StringVar(&s.chart, "chart", "bench.svg", "draw the ratios into this `file`; empty for none")
 	flag.StringVar(&s.json, "json", "", "send this `file` in place of generated JSON")
@@ -66,6 +67,7 @@ func run(ctx context.Context, s settings) error {
 		if !only.MatchString(c.work) {
 			continue
 		}
+		c.site.tuned = c.site.tuned || s.tuned
 		if s.quick {
 			c.rounds = 2
 		}

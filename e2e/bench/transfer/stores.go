@@ -7,6 +7,7 @@ import (
 	"errors"
 	"io"
 	"os"
+	"sync"
 	"time"
 
 	"github.com/nats-io/nats.go/jetstream"
@@ -61,7 +62,7 @@ func ours(kind objectstore.Kind) storeMaker {
 
 func stock(ctx context.Context, in *installation) (store, error) {
 	bucket, _, err := in.bucket(ctx, jetstream.FileStorage)
-	room := make([]byte, 128*kiB) // one of its chunks
+	rooms := sync.Pool{New: func() any { return new([128 * kiB]byte) }} // each for one of its chunks
 	return func(r io.Reader) (object, error) {
 		name := nuid.Next()
 		_, err := bucket.Put(ctx, jetstream.ObjectMeta{Name: name}, r)
@@ -72,8 +73,10 @@ func stock(ctx context.Context, in *installation) (store, error) {
 					return err
 				}
 				defer r.Close()
-				if _, err = io.CopyBuffer(struct{ io.Writer }{io.Discard}, io.LimitReader(r, offset), room); err == nil {
-					_, err = io.CopyBuffer(w, io.LimitReader(r, length), room)
+				room := rooms.Get().(*[128 * kiB]byte)
+				defer rooms.Put(room)
+				if _, err = io.CopyBuffer(struct{ io.Writer }{io.Discard}, io.LimitReader(r, offset), room[:]); err == nil {
+					_, err = io.CopyBuffer(w, io.LimitReader(r, length), room[:])
 				}
 				return err
 			},
