@@ -6,6 +6,7 @@ import (
 	"bytes"
 	"os"
 	"path/filepath"
+	"strings"
 	"testing"
 	"time"
 
@@ -69,17 +70,25 @@ func TestCheckerFindsDeletedBlobsDroppedHoldsAndWrongBytes(t *testing.T) {
 	require.NoError(t, blobs.Release(ctx, dropped.Key, dropped.Hold))
 	j.take(note{What: noteGone, Claim: misled, Detail: "not found"})
 
+	copied, copiedAndDeleted := promise(7, 7), promise(8, 8)
+	for _, c := range []claim{copied, copiedAndDeleted} {
+		j.take(note{What: noteDropped, Claim: c})
+		c.Hold, c.Stream = "message 1 of MIRROR", "MIRROR"
+		j.take(note{What: noteHeld, Claim: c})
+	}
+	require.NoError(t, blobs.Delete(ctx, copiedAndDeleted.Key))
+
 	v, err := checkHolds(ctx, blobs, j)
 	require.NoError(t, err)
 	names := func(findings []string, claims ...claim) {
 		t.Helper()
 		require.Len(t, findings, len(claims))
 		for _, c := range claims {
-			assert.Contains(t, findings[0]+findings[len(findings)-1], c.Key.String())
+			assert.Contains(t, strings.Join(findings, " "), c.Key.String())
 		}
 	}
 	names(v.wrong, wrong)
-	names(v.deleted, deleted, dropped)
+	names(v.deleted, deleted, dropped, copiedAndDeleted)
 	names(v.misled, misled)
 	assert.Empty(t, v.lost)
 }

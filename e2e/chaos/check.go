@@ -77,7 +77,8 @@ func (v *verdict) checkHold(ctx context.Context, blobs *objectstore.Client, h *h
 		*list = append(*list, fmt.Sprintf("%s, held by %s: %s", h.Key, h.Hold, fmt.Sprintf(format, args...)))
 	}
 	info, err := blobs.Stat(ctx, h.Key)
-	if err == nil && !hasHold(info, h.Hold) {
+	// A copy in a stream is promised its body, not a hold of any one name.
+	if err == nil && h.Stream == "" && !hasHold(info, h.Hold) {
 		found(&v.deleted, "the hold is gone")
 		return nil
 	}
@@ -116,7 +117,7 @@ func (s *site) checkLeaks(ctx context.Context, nc *nats.Conn, blobs *objectstore
 			err = removeName(ctx, blobs)
 		}
 		if err == nil {
-			err = purgeUserStream(ctx, nc)
+			err = purgeUserStreams(ctx, nc)
 		}
 		if err == nil {
 			err = s.weigh(ctx, v)

@@ -43,6 +43,8 @@ type claim struct {
 	Durable bool
 	// Sequence is that of the message in the user's stream, if that is the holder.
 	Sequence uint64 `json:",omitempty"`
+	// Stream is set if that message is in one of the streams that copy one another.
+	Stream string `json:",omitempty"`
 }
 
 type holdID struct {

@@ -77,12 +77,13 @@ func compare(what string, got, want []byte) {
 
 // A worker makes one operation after another, on holds that only it uses.
 type worker struct {
-	name  string
-	dice  *rand.Rand
-	blobs *objectstore.Client
-	rpc   *rpcoffload.Client
-	js    jetstream.JetStream
-	kept  []claim
+	name   string
+	dice   *rand.Rand
+	blobs  *objectstore.Client
+	rpc    *rpcoffload.Client
+	js     jetstream.JetStream
+	kept   []claim
+	copies []claim // oldest first
 	// frozen are holds whose blob was said to be gone. They are left as they are
 	// for the checker, which tells a loss from a wrong answer.
 	frozen map[holdID]bool
@@ -97,6 +98,7 @@ var operations = []operation{
 	{"put an artifact", (*worker).putArtifact},
 	{"put a durable message", (*worker).putMessage},
 	{"publish to a stream", (*worker).publish},
+	{"keep one copy of a stream's message, or give one up", (*worker).keepCopy},
 	{"get", (*worker).getKept},
 	{"hold under another name, release the first", (*worker).handOver},
 	{"get and release", (*worker).letGo},
@@ -200,7 +202,7 @@ func (w *worker) drop(c claim, call func() error) error {
 
 func (w *worker) release(ctx context.Context, c claim) error {
 	if c.Sequence != 0 {
-		return w.drop(c, func() error { return w.deleteMessage(ctx, c) })
+		return w.drop(c, func() error { return w.deleteMessage(ctx, userStream, c.Sequence) })
 	}
 	return w.drop(c, func() error { return w.blobs.Release(ctx, c.Key, c.Hold) })
 }

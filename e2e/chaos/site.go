@@ -196,7 +196,7 @@ func (s *site) planMembers(kind string, count int, part func(name string, life i
 
 // startClients returns once every local bucket has some blobs to lose.
 func (s *site) startClients(ctx context.Context) error {
-	if err := s.makeUserStream(ctx); err != nil {
+	if err := s.makeUserStreams(ctx); err != nil {
 		return err
 	}
 	for _, m := range s.clients {

@@ -3,7 +3,6 @@ package main
 import (
 	"context"
 
-	"github.com/nats-io/nats.go"
 	"github.com/nats-io/nats.go/jetstream"
 
 	"github.com/blobbus/blobbus/objectstore"
@@ -15,7 +14,7 @@ const (
 	userSubject = "chaos.orders"
 )
 
-func (s *site) makeUserStream(ctx context.Context) error {
+func (s *site) makeUserStreams(ctx context.Context) error {
 	nc, err := connect(s.direct)
 	if err != nil {
 		return err
@@ -26,8 +25,13 @@ func (s *site) makeUserStream(ctx context.Context) error {
 		return err
 	}
 	return await(ctx, recoveryLimit, func() error {
-		_, err := js.CreateStream(ctx, jetstream.StreamConfig{Name: userStream, Subjects: []string{userSubject}, Replicas: nodeCount})
-		return err
+		for _, cfg := range userStreams() {
+			cfg.Replicas = nodeCount
+			if _, err := js.CreateStream(ctx, cfg); err != nil {
+				return err
+			}
+		}
+		return nil
 	})
 }
 
@@ -61,23 +65,10 @@ func (w *worker) publish(ctx context.Context) error {
 }
 
 // deleteMessage is how a hold by the stream is given up.
-func (w *worker) deleteMessage(ctx context.Context, c claim) error {
-	stream, err := w.js.Stream(ctx, userStream)
+func (w *worker) deleteMessage(ctx context.Context, name string, sequence uint64) error {
+	stream, err := w.js.Stream(ctx, name)
 	if err != nil {
 		return err
 	}
-	return stream.DeleteMsg(ctx, c.Sequence)
-}
-
-// purgeUserStream leaves it to Blobbus to notice.
-func purgeUserStream(ctx context.Context, nc *nats.Conn) error {
-	js, err := jetstream.New(nc)
-	if err != nil {
-		return err
-	}
-	stream, err := js.Stream(ctx, userStream)
-	if err != nil {
-		return err
-	}
-	return stream.Purge(ctx)
+	return stream.DeleteMsg(ctx, sequence)
 }
