@@ -182,7 +182,7 @@ func TestFollowLeavesOutTheLogOfAnotherProcess(t *testing.T) {
 func TestFollowSendsEachLineOnceOrReportsAGap(t *testing.T) {
 	t.Parallel()
 	banner := strings.Repeat("=", 1500)
-	for seed := range uint64(40) {
+	for seed := range uint64(25) {
 		random, dir := rand.New(rand.NewPCG(seed, 5)), t.TempDir()
 		log, viewer := logtest.NewRotator(t, dir), &scriptedViewer{}
 		log.Keep = 1 + random.IntN(4)

@@ -95,6 +95,9 @@ func (r *Rotator) Compress() {
 	data, err := os.ReadFile(r.Path(1))
 	require.NoError(r.t, err)
 	require.NoError(r.t, os.WriteFile(r.Path(1)+".gz", Gzip(data), 0o600))
+	info, err := os.Stat(r.Path(1))
+	require.NoError(r.t, err)
+	require.NoError(r.t, os.Chtimes(r.Path(1)+".gz", time.Time{}, info.ModTime()))
 	require.NoError(r.t, os.Remove(r.Path(1)))
 }
 
