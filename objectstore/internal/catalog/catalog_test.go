@@ -1,0 +1,54 @@
+package catalog_test
+
+import (
+	"testing"
+
+	"github.com/stretchr/testify/require"
+
+	"github.com/blobbus/blobbus/objectstore/internal/catalog"
+	"github.com/blobbus/blobbus/objectstore/internal/ledger"
+	"github.com/blobbus/blobbus/objectstore/internal/storetest"
+	"github.com/blobbus/blobbus/objectstore/internal/wire"
+)
+
+func TestDeletionPurgesTheCopyAndThenTheRecord(t *testing.T) {
+	t.Parallel()
+	s, ctx := storetest.Start(t), t.Context()
+	r := s.Record(s.Upload(wire.Artifact, storetest.Bytes(1, 3*storetest.ChunkSize)))
+	_, err := s.UpdateNow(ctx, r.Key, ledger.IfLive(ledger.MarkDeleted))
+	require.NoError(t, err)
+	require.Zero(t, s.Stored())
+	left, err := s.Ledger.Get(ctx, r.Key)
+	require.NoError(t, err)
+	require.Nil(t, left)
+	_, err = s.Get(ctx, r.Key)
+	require.ErrorIs(t, err, wire.ErrNotFound)
+	require.Zero(t, s.Ledger.Health.Damage())
+}
+
+func TestOnlyAMetaMessageWithChunksIsRecovered(t *testing.T) {
+	t.Parallel()
+	s, ctx := storetest.Start(t), t.Context()
+	upload := func(seed byte) wire.Commit {
+		return s.Upload(wire.Artifact, storetest.Bytes(seed, 3*storetest.ChunkSize))
+	}
+	writeMeta := func(c wire.Commit) {
+		require.NoError(t, s.Buckets.WriteMeta(ctx, catalog.BlobOf(&ledger.Record{Key: c.Key(), Size: c.Size, Digest: c.Digest}), *c.Location))
+	}
+	uncommitted, purged, committed := upload(1), upload(2), upload(3)
+	writeMeta(purged)
+	require.NoError(t, s.Buckets.Remove(ctx, wire.Key{}, *purged.Location))
+	for _, c := range []wire.Commit{uncommitted, purged} {
+		_, err := s.Get(ctx, c.Key())
+		require.ErrorIs(t, err, wire.ErrNotFound)
+	}
+	require.Zero(t, s.Ledger.Health.Damage())
+
+	writeMeta(committed)
+	r, err := s.Get(ctx, committed.Key())
+	require.NoError(t, err)
+	require.True(t, r.Recovered())
+	require.False(t, r.Verified)
+	require.Equal(t, committed.Location, r.Local)
+	require.True(t, s.Ledger.Health.Damage().Rebuilding())
+}

@@ -1,0 +1,63 @@
+package housekeeping_test
+
+import (
+	"testing"
+	"time"
+
+	"github.com/stretchr/testify/require"
+
+	"github.com/blobbus/blobbus/objectstore/internal/housekeeping"
+	"github.com/blobbus/blobbus/objectstore/internal/ledger"
+	"github.com/blobbus/blobbus/objectstore/internal/quota"
+	"github.com/blobbus/blobbus/objectstore/internal/repair"
+	"github.com/blobbus/blobbus/objectstore/internal/storetest"
+	"github.com/blobbus/blobbus/objectstore/internal/streamhold"
+	"github.com/blobbus/blobbus/objectstore/internal/wire"
+)
+
+// housekeeper returns one that takes any upload without a record for stalled.
+func housekeeper(t *testing.T, s *storetest.Store) *housekeeping.Housekeeper {
+	q := quota.New(s.Catalog, quota.Limits{})
+	p := repair.New(s.Catalog, q)
+	t.Cleanup(p.Close)
+	return housekeeping.New(housekeeping.Config{UploadTimeout: -time.Hour}, s.Catalog, q, p, streamhold.New(s.Catalog, 0))
+}
+
+func TestSweepFinishesDeletionsAndRemovesOrphansAlone(t *testing.T) {
+	t.Parallel()
+	s, ctx := storetest.Start(t), t.Context()
+	held, deleted := s.Record(s.Upload(wire.Log, storetest.Bytes(1, 10))), s.Record(s.Upload(wire.Log, storetest.Bytes(2, 10)))
+	s.Upload(wire.Log, storetest.Bytes(3, 10))
+	_, err := s.Ledger.Update(ctx, deleted.Key, ledger.IfLive(ledger.MarkDeleted))
+	require.NoError(t, err)
+
+	require.NoError(t, housekeeper(t, s).Sweep(ctx))
+	require.EqualValues(t, 2, s.Stored())
+	require.NoError(t, s.Buckets.RequireWhole(ctx, *held.Local, held.Size))
+	require.Zero(t, s.Ledger.Health.Damage())
+}
+
+func TestOrphanFromBeforeDamageStaysUntilAnOperatorClearsIt(t *testing.T) {
+	t.Parallel()
+	s, ctx := storetest.Start(t), t.Context()
+	h := housekeeper(t, s)
+	s.Upload(wire.Log, storetest.Bytes(1, 10))
+	require.NoError(t, s.Ledger.Health.Report(ctx, "a test"))
+	require.NoError(t, h.Sweep(ctx))
+	require.EqualValues(t, 1, s.Stored())
+
+	require.NoError(t, s.Ledger.Health.Clear(ctx, s.Ledger.Revision(), func() error { return nil }))
+	require.NoError(t, h.Sweep(ctx))
+	require.Zero(t, s.Stored())
+}
+
+func TestOneOfTwoWinsTheFirstRound(t *testing.T) {
+	t.Parallel()
+	first := storetest.Start(t)
+	for i, s := range []*storetest.Store{first, storetest.Open(t, first.API)} {
+		won, err := housekeeper(t, s).FirstRound(t.Context())
+		require.NoError(t, err)
+		require.Equal(t, i == 0, won)
+		require.Zero(t, s.Ledger.Health.Damage())
+	}
+}
