@@ -120,7 +120,7 @@ func (s *site) checkLeaks(ctx context.Context, nc *nats.Conn, blobs *objectstore
 			err = purgeUserStreams(ctx, nc)
 		}
 		if err == nil {
-			err = s.weigh(ctx, v)
+			err = s.weigh(ctx, nc, v)
 		}
 		if err == nil && len(v.leaks) == 0 {
 			return nil
@@ -157,7 +157,11 @@ func (s *site) releaseAll(ctx context.Context, blobs *objectstore.Client) (met [
 }
 
 // weigh asks each node, and not Blobbus, what it still stores.
-func (s *site) weigh(ctx context.Context, v *verdict) error {
+func (s *site) weigh(ctx context.Context, nc *nats.Conn, v *verdict) error {
+	bookkeeping, err := countBookkeeping(ctx, nc)
+	if err != nil {
+		return err
+	}
 	v.leaks, v.leaked = nil, 0
 	for _, n := range s.nodes {
 		replicas, err := n.replicas(ctx)
@@ -167,7 +171,7 @@ func (s *site) weigh(ctx context.Context, v *verdict) error {
 		for _, r := range replicas {
 			var allowed int64
 			if r.Name == ledgerStream {
-				allowed = 1 // the lease on housekeeping
+				allowed = bookkeeping
 			}
 			if r.State.Messages > allowed || r.State.Consumers > 0 {
 				v.leaked += r.State.Bytes

@@ -97,9 +97,9 @@ func (in *installation) serve(ctx context.Context) (emptied func() error, err er
 		return nil, err
 	}
 	return func() error {
-		// A record goes last, so the housekeeper's key alone means nothing is left.
+		// A record goes last, so a ledger without records means that nothing is left.
 		for deadline := time.Now().Add(time.Minute); time.Now().Before(deadline); time.Sleep(time.Millisecond) {
-			if info, err := ledger.Info(ctx); err != nil || info.State.Msgs <= 1 {
+			if info, err := ledger.Info(ctx, jetstream.WithSubjectFilter("$KV.blobbus_ledger.blob.>")); err != nil || len(info.State.Subjects) == 0 {
 				return err
 			}
 		}
