@@ -92,9 +92,10 @@ func TestSlowTheRolesPermitWhatThePackageDoes(t *testing.T) {
 	needNode(t)
 	binary, err := proc.Build(t.TempDir())
 	require.NoError(t, err)
+	// A server drops its own domain from a subject before it checks permissions, so these name none.
 	users := "{user: admin, password: admin}"
 	for user, roles := range map[string]string{"both": "sender receiver", "receiver": "receiver"} {
-		granted := run(t, exec.Command(binary, strings.Fields("permissions --subject echo --namespace team --domain hub --inbox-prefix _TEAM "+roles)...))
+		granted := run(t, exec.Command(binary, strings.Fields("permissions --subject echo --namespace team --inbox-prefix _TEAM "+roles)...))
 		users += fmt.Sprintf("\n{user: %s, password: %s, permissions: %s}", user, user, granted)
 	}
 	conf := filepath.Join(t.TempDir(), "nats.conf")

@@ -18,7 +18,7 @@ func main() {
 	proc.Init()
 	quick := flag.Bool("quick", false, "a small run, which shows only that the benchmark works")
 	flag.Parse()
-	rounds := "15"
+	rounds := "11"
 	if *quick {
 		rounds = "1"
 	}
@@ -33,8 +33,10 @@ func main() {
 }
 
 func run(rounds string) error {
-	if err := inPackage("npm", "run", "--silent", "build"); err != nil {
-		return err
+	for _, project := range []string{".", "test"} {
+		if err := node("node_modules/typescript/bin/tsc", "--noCheck", "--project", project); err != nil {
+			return err
+		}
 	}
 	var site proc.Site
 	defer site.Close()
@@ -44,11 +46,11 @@ func run(rounds string) error {
 	if err := site.Serve(server.Config{DisableHA: true}); err != nil {
 		return err
 	}
-	return inPackage("node", "build/bench.js", "--server", site.URL, "--rounds", rounds)
+	return node("build/bench.js", "--server", site.URL, "--rounds", rounds)
 }
 
-func inPackage(program string, args ...string) error {
-	cmd := exec.Command(program, args...)
+func node(args ...string) error {
+	cmd := exec.Command("node", args...)
 	cmd.Dir, cmd.Stdout, cmd.Stderr = "rpcoffload/js", os.Stdout, os.Stderr
 	return cmd.Run()
 }
