@@ -9,6 +9,7 @@ export type ErrorCode =
   | "full"
   | "overloaded"
   | "expired"
+  | "damaged"
   | "denied"
   | "invalid"
   | "version"

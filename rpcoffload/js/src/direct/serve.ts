@@ -162,8 +162,9 @@ export class DirectServer {
         return;
       }
       if (!source) throw gone();
-      source.heard = performance.now();
       const [verb, argument = ""] = request.data.length <= 256 ? request.string().split(" ") : [];
+      if (!request.reply && verb !== "ack") return;
+      source.heard = performance.now();
       const number = /^\d{1,12}$/.test(argument) ? Number(argument) : undefined;
       if (verb === "pull" && number !== undefined) {
         const chunk = source.body.get(number, () => this.#serve(codec, request));
