@@ -114,3 +114,27 @@ func TestSlowTheRolesPermitWhatThePackageDoes(t *testing.T) {
 	cmd.Env = append(os.Environ(), "NATS_URL="+s.URL())
 	run(t, cmd)
 }
+
+func TestSlowATransferOutlastsAReconnectOfEitherEnd(t *testing.T) {
+	needNode(t)
+	for _, kind := range kinds {
+		if strings.Contains(kind, "sealed") {
+			continue
+		}
+		for i := range 2 {
+			t.Run(fmt.Sprint(kind, " ", i), func(t *testing.T) {
+				t.Parallel()
+				p := startPair(t, install(t))
+				from, to := p.directions()[i][0], p.directions()[i][1]
+				for _, pattern := range []string{"digest", "request"} { // a stream, and bytes
+					for _, f := range []*fuse{&from.link.up, &to.link.down} {
+						f.Store(5 << 20)
+						p.requireDelivery(t, from, to, pattern, kind, 7<<20)
+						require.LessOrEqual(t, f.Load(), int64(0), "the connection did not break")
+						p.requireNoLeak(t)
+					}
+				}
+			})
+		}
+	}
+}
