@@ -48,7 +48,7 @@ func (r clientRole) begin(nc *nats.Conn, log *slog.Logger) error {
 	if _, err := rpc.QueueSubscribe(rpcSubject, "chaos", func(m *rpcoffload.Msg) {
 		c := contentOf(m.Data)
 		compare("a request", m.Data, c.bytes())
-		_ = m.Respond((c + 1).bytes()) // The requester notes a failure.
+		_ = m.Respond((c + 1).bytes(), wayOf(c+1)...) // The requester notes a failure.
 	}); err != nil {
 		return err
 	}
@@ -339,9 +339,15 @@ func (w *worker) abandon(ctx context.Context) error {
 	return err
 }
 
+// wayOf sends a quarter of the bodies in each way: stored or direct, sealed or not.
+func wayOf(c content) []rpcoffload.CallOption {
+	direct, sealed := rpcoffload.Direct(), rpcoffload.Sealed()
+	return [][]rpcoffload.CallOption{nil, {direct}, {sealed}, {direct, sealed}}[c%4]
+}
+
 func (w *worker) request(context.Context) error {
 	c := w.fresh()
-	reply, err := w.rpc.Request(rpcSubject, c.bytes(), rpcLimit)
+	reply, err := w.rpc.Request(rpcSubject, c.bytes(), rpcLimit, wayOf(c)...)
 	if err == nil {
 		compare("a reply", reply.Data, (c + 1).bytes())
 	}
