@@ -22,8 +22,8 @@ const (
 	maxSubject = 512
 
 	// bestChunk holds whole sealed segments, so that none is sealed twice.
-	bestChunk   = 4 * wrap.SealedSegment
-	windowBytes = 16 * bestChunk
+	bestChunk   = 8 * wrap.SealedSegment
+	windowBytes = 8 * bestChunk
 
 	// Silence is how long either side goes without a word from the other before
 	// it gives up. A receiver that is alive sends one every renewInterval.
