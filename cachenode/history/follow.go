@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"log/slog"
+	"sync/atomic"
 	"time"
 
 	"github.com/blobbus/blobbus/bus"
@@ -25,6 +26,8 @@ type follower struct {
 	mirror *mirror
 	log    *slog.Logger
 	watch  *bus.Subscription
+
+	behind atomic.Pointer[error] // why the last round failed; nil after a whole listing
 
 	events  chan objectstore.Event
 	relist  chan struct{}
@@ -49,6 +52,7 @@ func follow(blobs *objectstore.Client, c *catalog, cfg Config) (*follower, error
 		syncs:   make(chan chan error),
 		done:    make(chan struct{}),
 	}
+	f.behind.Store(new(errors.New("the store has not been listed yet")))
 	// Subscribe before the first listing, so that nothing falls between them.
 	var err error
 	if f.watch, err = blobs.Watch(f.onEvent, objectstore.Artifact); err != nil {
@@ -130,10 +134,12 @@ func (f *follower) run(ctx context.Context) {
 			}
 			listing.Reset(retry.Next())
 			failing = true
+			f.behind.Store(&err)
 		case list:
 			listing.Reset(listInterval)
 			retry.Reset()
 			failing = false
+			f.behind.Store(nil)
 		}
 	}
 }

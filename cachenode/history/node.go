@@ -110,6 +110,20 @@ func (n *Node) Sync(ctx context.Context) error {
 	return n.follower.sync(ctx)
 }
 
+// Current returns nil if the node is following the store, and otherwise why it
+// may lack archives. It makes one small call to a BlobServer.
+func (n *Node) Current(ctx context.Context) error {
+	// Any key will do: "not found" is an answer too.
+	key, _ := objectstore.ParseKey(fmt.Sprintf("%s/artifact-%064d", archiveJob, 0))
+	if _, err := n.follower.mirror.blobs.Stat(ctx, key); err != nil && !errors.Is(err, objectstore.ErrNotFound) {
+		return err
+	}
+	if behind := n.follower.behind.Load(); behind != nil {
+		return *behind
+	}
+	return nil
+}
+
 // Close stops the node and frees its folder. Later requests get status 503.
 func (n *Node) Close() error {
 	n.using.Lock()

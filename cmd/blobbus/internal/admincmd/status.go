@@ -4,7 +4,9 @@ package admincmd
 
 import (
 	"cmp"
+	"context"
 	"fmt"
+	"time"
 
 	"github.com/spf13/cobra"
 
@@ -14,6 +16,10 @@ import (
 	"github.com/blobbus/blobbus/cmd/blobbus/internal/usage"
 	"github.com/blobbus/blobbus/objectstore"
 )
+
+// statusLimit is short, because whoever asks for the status wants to hear of an
+// outage, not to wait for its end.
+const statusLimit = 5 * time.Second
 
 // Commands returns the commands of this group.
 func Commands(a *cli.App) []*cobra.Command {
@@ -35,7 +41,9 @@ func statusCommand(a *cli.App) *cobra.Command {
 		if err != nil {
 			return err
 		}
-		status, err := blobs.Status(cmd.Context())
+		ctx, cancel := context.WithTimeout(cmd.Context(), statusLimit)
+		defer cancel()
+		status, err := blobs.Status(ctx)
 		switch {
 		case err != nil:
 			return err

@@ -6,12 +6,14 @@ import (
 	"cmp"
 	"context"
 	"log/slog"
+	"os"
 	"time"
 
 	"github.com/nats-io/nats.go"
 	"github.com/spf13/cobra"
 
 	"github.com/blobbus/blobbus/cmd/blobbus/internal/connection"
+	"github.com/blobbus/blobbus/cmd/blobbus/internal/discovery"
 	"github.com/blobbus/blobbus/cmd/blobbus/internal/terminal"
 	"github.com/blobbus/blobbus/cmd/blobbus/internal/usage"
 	"github.com/blobbus/blobbus/objectstore"
@@ -76,6 +78,13 @@ func (a *App) BlobsOffline() (*objectstore.Client, error) {
 		return nil, err
 	}
 	return a.Blobs()
+}
+
+// Service describes this process to "nats micro", with one fact besides its
+// namespace and host.
+func (a *App) Service(kind discovery.Kind, name, value string) *discovery.Service {
+	host, _ := os.Hostname() // It is only a hint.
+	return discovery.New(kind, a.Version, map[string]string{"namespace": a.Namespace, "host": host, name: value})
 }
 
 // WithKey makes the RunE of a command whose first argument is a KEY, or a name for one.

@@ -17,26 +17,26 @@ import (
 	"github.com/nats-io/nats.go"
 	"github.com/spf13/pflag"
 
+	"github.com/blobbus/blobbus/cmd/blobbus/internal/discovery"
 	"github.com/blobbus/blobbus/cmd/blobbus/internal/settings"
 	"github.com/blobbus/blobbus/cmd/blobbus/internal/usage"
 )
 
-// Settings say how to reach NATS. Their flags, variables and JSON names
-// are those of the NATS CLI, whose context files they are read from.
+// Settings say how to reach NATS. Their flags and variables are those of the
+// NATS CLI.
 type Settings struct {
-	Context     string `json:"-"`
-	URL         string `json:"url"`
-	User        string `json:"user"`
-	Password    string `json:"password"`
-	Token       string `json:"token"`
-	Creds       string `json:"creds"`
-	NKey        string `json:"nkey"`
-	Cert        string `json:"cert"`
-	Key         string `json:"key"`
-	CA          string `json:"ca"`
-	TLSFirst    bool   `json:"tls_first"`
-	InboxPrefix string `json:"inbox_prefix"`
-	Domain      string `json:"jetstream_domain"`
+	Context     string
+	URL         string
+	User        string
+	Password    string
+	Token       string
+	Creds       string
+	NKey        string
+	Cert        string
+	Key         string
+	CA          string
+	TLSFirst    bool
+	InboxPrefix string
 }
 
 func (c *Settings) AddFlags(flags *pflag.FlagSet) {
@@ -109,7 +109,7 @@ func NKeyOption(seedFile string) (nats.Option, error) {
 
 // hideSecret guards against a seed or key that was given in place of its file.
 func hideSecret(path string) string {
-	if strings.Contains(path, "-----") || strings.HasPrefix(path, "SU") && len(path) == 58 {
+	if strings.Contains(path, "-----") || strings.Contains(strings.ToLower(path), "data:") || strings.HasPrefix(path, "SU") && len(path) == 58 {
 		return "a file named like a secret (give the path, not the contents)"
 	}
 	return path
@@ -117,18 +117,14 @@ func hideSecret(path string) string {
 
 // Dial connects. It also returns the JetStream domain that the context names.
 func (c Settings) Dial(logger *slog.Logger, more ...nats.Option) (nc *nats.Conn, domain string, err error) {
-	if c, err = c.withContext(); err != nil {
-		return nil, "", err
-	}
-	options, err := c.Options()
+	t, err := c.target()
 	if err != nil {
 		return nil, "", err
 	}
-	urls := cmp.Or(c.URL, nats.DefaultURL)
-	if nc, err = nats.Connect(urls, slices.Concat(options, StayConnected(logger), more)...); err != nil {
-		return nil, "", Explain(urls, err)
+	if nc, err = nats.Connect(t.urls, slices.Concat(t.options, StayConnected(logger), more)...); err != nil {
+		return nil, "", Explain(t.urls, err)
 	}
-	return nc, c.Domain, nil
+	return nc, t.domain, nil
 }
 
 // StayConnected keeps a connection up and logs what happens to it.
@@ -149,6 +145,10 @@ func StayConnected(logger *slog.Logger) []nats.Option {
 			logger.Info("connected to NATS again", "url", RedactURLs(nc.ConnectedUrl()))
 		}),
 		nats.ErrorHandler(func(_ *nats.Conn, _ *nats.Subscription, err error) {
+			if discovery.IsRefusal(err) {
+				logger.Debug(`this process is hidden from "nats micro ls"`, "reason", err)
+				return
+			}
 			logger.Warn("NATS reported an error", "error", err)
 		}),
 	}

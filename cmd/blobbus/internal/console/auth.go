@@ -2,11 +2,13 @@ package console
 
 import (
 	"crypto/hmac"
+	"crypto/rand"
 	"crypto/sha256"
 	"encoding/hex"
 	"errors"
+	"iter"
 	"net/http"
-	"slices"
+	"regexp"
 	"strconv"
 	"strings"
 	"time"
@@ -17,7 +19,7 @@ const sessionLength = 7 * 24 * time.Hour
 
 // An authenticator accepts the token itself, or a cookie signed with it.
 // Browsers need the cookie because a download link cannot carry a header.
-// No session is stored, so any console with the same token accepts it.
+// Any console with the same token accepts a cookie, until it is signed out.
 type authenticator struct{ token string }
 
 func newAuthenticator(token string) (authenticator, error) {
@@ -30,28 +32,37 @@ func newAuthenticator(token string) (authenticator, error) {
 
 func (a authenticator) required() bool { return a.token != "" }
 
-func (a authenticator) accepts(r *http.Request, now time.Time) bool {
-	if !a.required() {
-		return true
-	}
+// hasToken reports whether a request needs no cookie.
+func (a authenticator) hasToken(r *http.Request) bool {
 	// Other schemes are ignored: a proxy in front may use Basic for itself.
-	if scheme, given, _ := strings.Cut(r.Header.Get("Authorization"), " "); strings.EqualFold(scheme, "Bearer") {
-		// Comparing signatures hides the token's length as well as its bytes.
-		if hmac.Equal([]byte(a.sign(strings.TrimSpace(given))), []byte(a.sign(a.token))) {
-			return true
-		}
-	}
-	return slices.ContainsFunc(r.CookiesNamed(a.cookieName()), func(c *http.Cookie) bool {
-		_, rest, _ := strings.Cut(c.Value, ".")
-		text, _, _ := strings.Cut(rest, ".")
-		expiry, err := strconv.ParseInt(text, 10, 64)
-		return err == nil && now.Unix() < expiry && hmac.Equal([]byte(c.Value), []byte(a.session(expiry)))
-	})
+	scheme, given, _ := strings.Cut(r.Header.Get("Authorization"), " ")
+	// Comparing signatures hides the token's length as well as its bytes.
+	return !a.required() || strings.EqualFold(scheme, "Bearer") && hmac.Equal([]byte(a.sign(strings.TrimSpace(given))), []byte(a.sign(a.token)))
 }
 
-// session returns a cookie's value: its version, its expiry and a signature.
-func (a authenticator) session(expiry int64) string {
-	payload := "v1." + strconv.FormatInt(expiry, 10)
+// cookies yields a request's cookies that are signed and not expired, with their expiry.
+func (a authenticator) cookies(r *http.Request) iter.Seq2[string, time.Time] {
+	return func(yield func(string, time.Time) bool) {
+		for _, c := range r.CookiesNamed(a.cookieName()) {
+			parts := cookiePattern.FindStringSubmatch(c.Value)
+			if parts == nil || !hmac.Equal([]byte(parts[3]), []byte(a.sign(parts[1]))) {
+				continue
+			}
+			seconds, _ := strconv.ParseInt(parts[2], 10, 64) // The pattern admits only what fits.
+			if expiry := time.Unix(seconds, 0); time.Now().Before(expiry) && !yield(c.Value, expiry) {
+				return
+			}
+		}
+	}
+}
+
+// cookiePattern matches a version, an id, an expiry and a signature of them.
+// Version 1 has no id.
+var cookiePattern = regexp.MustCompile(`^((?:v1|v2\.\w+)\.(\d{1,18}))\.(\w+)$`)
+
+// newCookie returns a cookie's value. Its id lets one be signed out alone.
+func (a authenticator) newCookie(expiry int64) string {
+	payload := "v2." + rand.Text() + "." + strconv.FormatInt(expiry, 10)
 	return payload + "." + a.sign(payload)
 }
 
@@ -66,11 +77,7 @@ func (a authenticator) sign(text string) string {
 func (a authenticator) cookieName() string { return "blobbus_" + a.sign("name")[:8] }
 
 func (a authenticator) signIn(w http.ResponseWriter, r *http.Request) {
-	a.setCookie(w, r, a.session(time.Now().Add(sessionLength).Unix()), int(sessionLength.Seconds()))
-}
-
-func (a authenticator) signOut(w http.ResponseWriter, r *http.Request) {
-	a.setCookie(w, r, "", -1)
+	a.setCookie(w, r, a.newCookie(time.Now().Add(sessionLength).Unix()), int(sessionLength.Seconds()))
 }
 
 // setCookie names no path, so the browser takes the folder of /session as it

@@ -36,6 +36,11 @@ type Config struct {
 	Metrics http.Handler
 	// Ready, if set, decides GET /readyz.
 	Ready func(context.Context) error
+	// Store, if set, keeps sign-outs for every console. New sets it.
+	Store *objectstore.Client
+	// Current, if set, decides GET /freshness: it says why a history node may
+	// lack archives that the store has. It needs Store.
+	Current func(context.Context) error
 	// Logger receives refusals and broken downloads. Nil is silent.
 	Logger *slog.Logger
 }
@@ -43,6 +48,7 @@ type Config struct {
 // New returns the console of an installation. Paths that are not its own go
 // to logs, the handler of package logship.
 func New(blobs *objectstore.Client, logs http.Handler, cfg Config) (http.Handler, error) {
+	cfg.Store = blobs
 	mux := http.NewServeMux()
 	store := &storeRoutes{blobs: blobs, log: cfg.logger()}
 	for path, m := range store.routes() {

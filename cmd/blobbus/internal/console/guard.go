@@ -18,6 +18,7 @@ type gate struct {
 	base     string
 	hosts    hostList
 	auth     authenticator
+	signOuts *signOuts
 	readOnly bool
 	log      *slog.Logger
 
@@ -29,6 +30,7 @@ type gate struct {
 
 func guard(next http.Handler, page string, cfg Config) (http.Handler, error) {
 	g := &gate{next: next, readOnly: cfg.ReadOnly, log: cfg.logger()}
+	g.signOuts = &signOuts{blobs: cfg.Store, sessions: map[string]*session{}}
 	var err error
 	if g.base, err = cfg.basePath(); err != nil {
 		return nil, err
@@ -46,8 +48,11 @@ func guard(next http.Handler, page string, cfg Config) (http.Handler, error) {
 	g.private = map[string]http.Handler{"/session": methods{
 		http.MethodGet:    g.describeSession,
 		http.MethodPost:   g.auth.signIn,
-		http.MethodDelete: g.auth.signOut,
+		http.MethodDelete: g.signOut,
 	}}
+	if cfg.Current != nil {
+		g.private["/freshness"] = methods{http.MethodGet: freshness(cfg.Store, cfg.Current)}
+	}
 	if cfg.Metrics != nil {
 		g.private["/metrics"] = methods{http.MethodGet: cfg.Metrics.ServeHTTP}
 	}
@@ -87,10 +92,17 @@ func (g *gate) route(w http.ResponseWriter, r *http.Request) {
 		page.ServeHTTP(w, r)
 		return
 	}
-	if !g.auth.accepts(r, time.Now()) {
-		w.Header().Set("WWW-Authenticate", `Bearer realm="blobbus"`)
-		g.refuse(w, r, http.StatusUnauthorized, `the token is missing or wrong: send the value of --http-token as "Authorization: Bearer TOKEN"`)
-		return
+	if !g.auth.hasToken(r) {
+		session := g.sessionOf(r)
+		if session == nil {
+			w.Header().Set("WWW-Authenticate", `Bearer realm="blobbus"`)
+			g.refuse(w, r, http.StatusUnauthorized, `the token is missing or wrong: send the value of --http-token as "Authorization: Bearer TOKEN"`)
+			return
+		}
+		// A sign-out also ends what the browser has under way, such as a follow.
+		ctx, stop := g.signOuts.whileOpen(r.Context(), session)
+		defer stop()
+		r = r.WithContext(ctx)
 	}
 	if own, ok := g.private[r.URL.Path]; ok {
 		own.ServeHTTP(w, r)
@@ -101,6 +113,25 @@ func (g *gate) route(w http.ResponseWriter, r *http.Request) {
 		return
 	}
 	g.next.ServeHTTP(w, r)
+}
+
+// sessionOf returns the open session of a request's cookie, or nil.
+func (g *gate) sessionOf(r *http.Request) *session {
+	for cookie, expiry := range g.auth.cookies(r) {
+		if session := g.signOuts.session(cookie, expiry); g.signOuts.isOpen(r.Context(), session) {
+			return session
+		}
+	}
+	return nil
+}
+
+func (g *gate) signOut(w http.ResponseWriter, r *http.Request) {
+	for cookie, expiry := range g.auth.cookies(r) {
+		if err := g.signOuts.signOut(r.Context(), g.signOuts.session(cookie, expiry)); err != nil {
+			g.log.Warn("a sign-out could not be stored, so it holds only on this console and until it restarts", "error", err)
+		}
+	}
+	g.auth.setCookie(w, r, "", -1)
 }
 
 func (g *gate) refuse(w http.ResponseWriter, r *http.Request, status int, why string) {

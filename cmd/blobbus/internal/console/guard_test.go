@@ -3,6 +3,7 @@ package console
 import (
 	"context"
 	"errors"
+	"fmt"
 	"io"
 	"io/fs"
 	"net/http"
@@ -112,11 +113,13 @@ func TestCookieStandsForTheTokenUntilItExpires(t *testing.T) {
 	with := func(value string) int { return call(http.MethodGet, "/data", "Cookie", cookie.Name+"="+value).status }
 	assert.Equal(t, http.StatusOK, with(cookie.Value))
 	now := time.Now().Unix()
+	first := fmt.Sprint("v1.", now+600)
+	assert.Equal(t, http.StatusOK, with(first+"."+authenticator{"secret"}.sign(first)), "a cookie of version 1")
 	for why, value := range map[string]string{
-		"expired":       authenticator{"secret"}.session(now - 1),
-		"another token": authenticator{"other"}.session(now + 60),
-		"prolonged":     strings.Replace(cookie.Value, "v1.", "v1.9", 1),
-		"newer version": strings.Replace(cookie.Value, "v1.", "v2.", 1),
+		"expired":       authenticator{"secret"}.newCookie(now - 1),
+		"another token": authenticator{"other"}.newCookie(now + 60),
+		"prolonged":     strings.Replace(cookie.Value, ".1", ".9", 1),
+		"newer version": strings.Replace(cookie.Value, "v2.", "v3.", 1),
 		"empty":         "",
 	} {
 		assert.Equal(t, http.StatusUnauthorized, with(value), why)

@@ -32,7 +32,8 @@ var archives = []string{`{
 	"/jobs/overview": {"jobs": [{"jid": "bare", "name": "<i>backfill", "state": "CANCELED", "start-time": 1767310000000, "end-time": 1767317500000}]}
 }`, `{
 	"/jobs/overview": {"jobs": [{"jid": "nightly", "name": "nightly-render", "state": "FINISHED", "start-time": 1767330000000, "end-time": 1767330754000, "duration": 754000}]},
-	"/jobs/nightly": {"jid": "nightly", "name": "nightly-render", "state": "FINISHED", "start-time": 1767330000000, "end-time": 1767330754000, "duration": 754000, "vertices": []},
+	"/jobs/nightly": {"jid": "nightly", "name": "nightly-render", "state": "FINISHED", "start-time": 1767330000000, "end-time": 1767330754000, "duration": 754000, "vertices": [],
+		"timestamps": {"CREATED": 1767330000000, "RESTARTING": 1767330300000, "RUNNING": 1767330400000, "FINISHED": 1767330754000}},
 	"/jobs/nightly/artifacts": {"artifacts": [{"key": "nightly-render/artifact-0a1b", "label": "scene.tar", "size": 734003200, "created": 1767330001000}]},
 	"/jobs/nightly/logs": {"logs": [{"worker": "render-1", "file": "app.log", "tail": "frame 239 done\nframe 240 done\n"}, {"worker": "render-2", "file": "app.log", "error": "the worker is silent"}]}
 }`, `{
@@ -56,6 +57,7 @@ func startHistory(t *testing.T, cfg Config) *site {
 	require.NoError(t, err)
 	t.Cleanup(func() { node.Close() })
 	require.NoError(t, node.Sync(t.Context()))
+	cfg.Store, cfg.Current = in.Blobs, node.Current
 	handler, err := NewHistory(node, cfg)
 	require.NoError(t, err)
 	return serve(t, in, handler)
@@ -81,11 +83,17 @@ func TestBrowserOpensAFailedJobAndFindsItsException(t *testing.T) {
 		const bar = all(".track")[2].firstChild.getBoundingClientRect(), track = all(".track")[2].getBoundingClientRect();
 		[bar.left, bar.right].map((x) => Math.round(100 * (x - track.left) / track.width))`), "the failed vertex ran from 20 s to 80 s of 80")
 
+	eval[bool](b, "history.back(), true")
+	b.see("h1", "Finished jobs")
+	b.see("td a", "orders-hourly")
+	assert.Equal(t, []string{"orders-hourly"}, b.texts("td a"), "the filter is remembered")
+
 	b.visit("#/jobs/bare")
 	b.see("h1", "<i>backfill")
 	b.see(".none", "None was recorded")
 	b.visit("#/jobs/nightly")
 	b.see("tr", "700 MiB")
+	assert.Equal(t, []string{"earlier runs", "restarting", "running"}, b.texts(".track .span"))
 	b.click("summary", "render-1")
 	b.see("pre", "frame 240 done")
 	b.visit("#/jobs/absent")

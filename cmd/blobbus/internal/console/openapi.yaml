@@ -587,7 +587,25 @@ paths:
       responses: &done
         "204": {description: Done.}
         default: {$ref: "#/components/responses/Error"}
-    delete: {tags: [console], operationId: signOut, summary: Clear the cookie, responses: *done}
+    delete: {tags: [console], operationId: signOut, summary: End the cookie's session on every console, responses: *done}
+  /freshness:
+    get:
+      tags: [history]
+      operationId: getFreshness
+      summary: Say whether the history node is up to date with the store
+      responses:
+        "200":
+          description: If it is not, it goes on serving the archives that it has.
+          content:
+            application/json:
+              schema:
+                type: object
+                additionalProperties: false
+                required: [current]
+                properties:
+                  current: {type: boolean}
+                  reason: {type: string, description: Why archives may be missing.}
+        default: {$ref: "#/components/responses/Error"}
   /healthz:
     get:
       tags: [console]

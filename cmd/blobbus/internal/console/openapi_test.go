@@ -213,7 +213,7 @@ func TestOpenAPIDescribesWhatIsServed(t *testing.T) {
 	c.call(s, 409, "GET /taskmanagers/w/logs")
 
 	h := startHistory(t, Config{})
-	for _, path := range []string{"/config", "/jobs/overview", "/jobs/nightly", "/jobs/nightly/logs", "/applications/overview", "/applications/shop", "/applications/shop/exceptions"} {
+	for _, path := range []string{"/config", "/freshness", "/jobs/overview", "/jobs/nightly", "/jobs/nightly/logs", "/applications/overview", "/applications/shop", "/applications/shop/exceptions"} {
 		c.call(h, 200, "GET "+path)
 	}
 	c.call(h, 404, "GET /jobs/none")

@@ -1,17 +1,59 @@
 package console
 
 import (
+	"context"
 	"encoding/json"
 	"fmt"
 	"net/http"
 	"sync"
 	"time"
 
+	"github.com/nats-io/nats.go"
+
+	"github.com/blobbus/blobbus/bus"
 	"github.com/blobbus/blobbus/objectstore"
 )
 
+const (
+	// natsLimit is how long NATS may take to answer a ping before it counts as down.
+	natsLimit = 2500 * time.Millisecond
+	// answerLimit bounds a question about health, so that an outage shows soon.
+	answerLimit = 4 * time.Second
+)
+
+// checkNATS tells an outage of NATS from one of the BlobServer.
+func checkNATS(nc *nats.Conn) error {
+	if !nc.IsConnected() || nc.FlushTimeout(natsLimit) != nil {
+		return bus.Errorf(bus.ErrTimeout, "NATS does not answer: check that it is running and reachable")
+	}
+	return nil
+}
+
+// freshness says whether a history node is up to date. It answers 200 either
+// way, because the node goes on serving what it has.
+func freshness(blobs *objectstore.Client, current func(context.Context) error) http.HandlerFunc {
+	return func(w http.ResponseWriter, r *http.Request) {
+		ctx, cancel := context.WithTimeout(r.Context(), answerLimit)
+		defer cancel()
+		err := checkNATS(blobs.Bus().Conn())
+		if err == nil {
+			err = current(ctx)
+		}
+		if err != nil {
+			writeJSON(w, http.StatusOK, map[string]any{"current": false, "reason": err.Error()})
+			return
+		}
+		writeJSON(w, http.StatusOK, map[string]any{"current": true})
+	}
+}
+
 func (s *storeRoutes) status(w http.ResponseWriter, r *http.Request) error {
-	status, err := s.blobs.Status(r.Context())
+	ctx, cancel := context.WithTimeout(r.Context(), answerLimit)
+	defer cancel()
+	if err := checkNATS(s.blobs.Bus().Conn()); err != nil {
+		return err
+	}
+	status, err := s.blobs.Status(ctx)
 	if err != nil {
 		return err
 	}
@@ -29,8 +71,12 @@ type sample struct {
 }
 
 // throughput sends a sample every second as a server-sent event. It counts
-// events rather than asking a BlobServer, which knows only its own share.
+// events rather than asking a BlobServer, which knows only its own share. It ends
+// when NATS is down, since zeros would then say that nothing is being stored.
 func (s *storeRoutes) throughput(w http.ResponseWriter, r *http.Request) error {
+	if err := checkNATS(s.blobs.Bus().Conn()); err != nil {
+		return err
+	}
 	var (
 		mu      sync.Mutex
 		current sample
@@ -62,6 +108,9 @@ func (s *storeRoutes) throughput(w http.ResponseWriter, r *http.Request) error {
 		case <-r.Context().Done():
 			return nil
 		case <-ticker.C:
+		}
+		if checkNATS(s.blobs.Bus().Conn()) != nil {
+			break
 		}
 		mu.Lock()
 		done := current

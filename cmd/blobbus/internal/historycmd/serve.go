@@ -14,6 +14,7 @@ import (
 	"github.com/blobbus/blobbus/cmd/blobbus/internal/cli"
 	"github.com/blobbus/blobbus/cmd/blobbus/internal/connection"
 	"github.com/blobbus/blobbus/cmd/blobbus/internal/console"
+	"github.com/blobbus/blobbus/cmd/blobbus/internal/discovery"
 	"github.com/blobbus/blobbus/cmd/blobbus/internal/httpserver"
 	"github.com/blobbus/blobbus/cmd/blobbus/internal/settings"
 	"github.com/blobbus/blobbus/cmd/blobbus/internal/usage"
@@ -73,11 +74,13 @@ func serve(ctx context.Context, a *cli.App, cfg history.Config, web httpserver.F
 	defer func() { err = cmp.Or(err, node.Close()) }()
 	// Ready means able to answer, which a node is from its own files.
 	web.Console.Ready = func(context.Context) error { return nil }
+	web.Console.Store, web.Console.Current = blobs, node.Current
 	handler, err := console.NewHistory(node, web.Console)
 	if err != nil {
 		return usage.Error{Err: err}
 	}
 	server.Serve(handler)
+	defer a.Service(discovery.History, "http", server.URL).Answer(a.Conn)()
 	a.Logger.Info("ready", "http", server.URL, "storage", cfg.Storage, "dir", cfg.Dir)
 	<-ctx.Done()
 	server.Close() // lets requests finish before the node goes

@@ -89,8 +89,8 @@ func (s *Server) Serve(handler http.Handler) {
 	closing, endFollows := context.WithCancel(context.Background())
 	s.server.RegisterOnShutdown(endFollows)
 	s.server.Handler = http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
-		// A follow never finishes by itself, and its viewer resumes elsewhere.
-		if strings.HasSuffix(r.URL.Path, "/logs/follow") {
+		// A stream of events never finishes by itself, and its viewer resumes elsewhere.
+		if strings.HasSuffix(r.URL.Path, "/logs/follow") || strings.HasSuffix(r.URL.Path, "/throughput") {
 			ctx, cancel := context.WithCancel(r.Context())
 			defer cancel()
 			defer context.AfterFunc(closing, cancel)()

@@ -13,6 +13,7 @@ import (
 	"github.com/blobbus/blobbus/cmd/blobbus/internal/cachecmd"
 	"github.com/blobbus/blobbus/cmd/blobbus/internal/cli"
 	"github.com/blobbus/blobbus/cmd/blobbus/internal/connection"
+	"github.com/blobbus/blobbus/cmd/blobbus/internal/discovery"
 	"github.com/blobbus/blobbus/cmd/blobbus/internal/settings"
 	"github.com/blobbus/blobbus/cmd/blobbus/internal/usage"
 	"github.com/blobbus/blobbus/logship"
@@ -122,6 +123,7 @@ func (w *workerFlags) run(ctx context.Context, a *cli.App) (err error) {
 			a.Logger.Warn("the last second of the logs may be missing from the last words", "error", err)
 		}
 	}()
+	defer a.Service(discovery.Worker, "worker", w.agent.Name).Answer(a.Conn)()
 	a.Logger.Info("ready", "worker", w.agent.Name)
 
 	select {

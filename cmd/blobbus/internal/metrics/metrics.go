@@ -2,6 +2,7 @@
 package metrics
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"log/slog"
@@ -25,7 +26,7 @@ import (
 const (
 	// scrapeTimeout is under Prometheus's own 10 s, so that an outage shows as
 	// blobbus_up 0 beside this process's counters, not as a failed scrape.
-	scrapeTimeout = 5 * time.Second
+	scrapeTimeout = 4 * time.Second
 	maxScrapes    = 4
 )
 
@@ -68,17 +69,22 @@ func (m *Metrics) Observe(o server.Observation) {
 		m.damage.Inc()
 		return
 	}
-	result := "ok"
-	if coded, ok := errors.AsType[*bus.Error](o.Err); ok {
-		result = coded.Code
-	} else if o.Err != nil {
-		result = "internal"
-	}
+	result := cmp.Or(ErrorCode(o.Err), "ok")
 	m.calls.WithLabelValues(o.Op, result).Inc()
 	m.latency.WithLabelValues(o.Op).Observe(o.Duration.Seconds())
 	if o.Err == nil && o.Bytes > 0 {
 		m.bytes.WithLabelValues(o.Op).Add(float64(o.Bytes))
 	}
+}
+
+// ErrorCode returns the kind of an error in one word, or "" for nil.
+func ErrorCode(err error) string {
+	if coded, ok := errors.AsType[*bus.Error](err); ok {
+		return coded.Code
+	} else if err != nil {
+		return "internal"
+	}
+	return ""
 }
 
 // Handler serves the counters, and the state of the installation that blobs

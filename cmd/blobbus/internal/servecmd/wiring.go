@@ -9,6 +9,7 @@ import (
 
 	"github.com/blobbus/blobbus/cmd/blobbus/internal/cli"
 	"github.com/blobbus/blobbus/cmd/blobbus/internal/console"
+	"github.com/blobbus/blobbus/cmd/blobbus/internal/discovery"
 	"github.com/blobbus/blobbus/cmd/blobbus/internal/httpserver"
 	"github.com/blobbus/blobbus/cmd/blobbus/internal/metrics"
 	"github.com/blobbus/blobbus/cmd/blobbus/internal/usage"
@@ -77,10 +78,19 @@ func wireBlobServer(ctx context.Context, lc fx.Lifecycle, a *cli.App, config ser
 		lc.Append(fx.StartHook(func() { a.Logger.Info("running NATS without a BlobServer", "nats", nats.url) }))
 		return
 	}
-	var blobServer *server.Server
+	var (
+		blobServer *server.Server
+		service    *discovery.Service
+		hide       func()
+	)
 	lc.Append(fx.StartStopHook(
 		func() (err error) {
-			config.Namespace, config.Domain, config.Logger, config.Observe = a.Namespace, a.Domain, a.Logger, m.Observe
+			service = a.Service(discovery.BlobServer, "http", web.URL)
+			config.Namespace, config.Domain, config.Logger = a.Namespace, a.Domain, a.Logger
+			config.Observe = func(o server.Observation) {
+				m.Observe(o)
+				countCall(service, a.Namespace, o)
+			}
 			if nats.server != nil {
 				config.CheckSpace = nats.server.CheckSpace
 			}
@@ -92,6 +102,7 @@ func wireBlobServer(ctx context.Context, lc fx.Lifecycle, a *cli.App, config ser
 	lc.Append(fx.StartStopHook(
 		func() {
 			ready.server.Store(blobServer)
+			hide = service.Answer(a.Conn)
 			details := []any{"version", a.Version, "namespace", a.Namespace, "nats", nats.url, "http", web.URL}
 			if !nats.flags.external {
 				details = append(details, "data", nats.flags.config.Dir)
@@ -103,9 +114,20 @@ func wireBlobServer(ctx context.Context, lc fx.Lifecycle, a *cli.App, config ser
 		},
 		func() {
 			ready.server.Store(nil)
+			hide()
 			web.Close()
 		},
 	))
+}
+
+// countCall counts an operation for "nats micro stats", unless it is the
+// BlobServer's own work.
+func countCall(service *discovery.Service, namespace string, o server.Observation) {
+	switch o.Op {
+	case "copy", "verify", "purge", "sweep", "damage":
+	default:
+		service.Count(o.Op, namespace+".call."+o.Op, o.Duration, metrics.ErrorCode(o.Err))
+	}
 }
 
 // readiness answers /readyz.

@@ -40,7 +40,13 @@ function timeline(job, vertices, failures) {
   };
 
   const changes = Object.entries(job.timestamps ?? {}).filter(([, t]) => t > 0).sort((a, b) => a[1] - b[1]);
-  const phases = changes.slice(0, -1).map(([state, t], i) => bar({ state, "start-time": t, "end-time": changes[i + 1][1] }, state.toLowerCase()));
+  const phases = changes.slice(0, -1).map(([state, t], i) => {
+    // Flink keeps only the last time of each state. So what precedes the last
+    // restart is filed under the job's first state, though the job ran in it.
+    const [next, until] = changes[i + 1];
+    const shown = next === "RESTARTING" && /^(CREATED|INITIALIZING)$/.test(state) ? "EARLIER RUNS" : state;
+    return bar({ state: shown, "start-time": t, "end-time": until }, shown.toLowerCase());
+  });
   const marks = failures.map((f) => !!f.timestamp &&
     h("div", { class: "mark", title: `${f.exceptionName ?? "Exception"} at ${dateTime(f.timestamp)}`, "--from": percent(f.timestamp) }));
   return h("div", { class: "timeline" },

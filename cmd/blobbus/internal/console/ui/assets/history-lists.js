@@ -1,9 +1,10 @@
 // The lists of finished jobs and applications.
 
 import { ApiError, getJSON, link, url } from "./api.js";
-import { h } from "./dom.js";
+import { fill, h } from "./dom.js";
 import { dateTime, duration, number } from "./format.js";
-import { badge, card, command, empty, figure, filterBox, heading, live, muted, table } from "./widgets.js";
+import { remember } from "./log-controls.js";
+import { badge, card, command, empty, figure, filterBox, heading, live, loading, messageOf, muted, notice, table } from "./widgets.js";
 
 /** @import { Visit } from "./shell.js" */
 /** @import { Column, Tone } from "./widgets.js" */
@@ -12,6 +13,8 @@ import { badge, card, command, empty, figure, filterBox, heading, live, muted, t
  * writers, so any field may be missing.
  * @typedef {{id?: string, jid?: string, name?: string, state?: string, status?: string,
  *   "start-time"?: number, "end-time"?: number, duration?: number, tasks?: Record<string, number>}} Run */
+
+/** @typedef {{current: boolean, reason?: string}} Freshness */
 
 const pageRows = 100;
 const refreshPeriod = 10_000;
@@ -64,12 +67,32 @@ function runTable(runs, section) {
   return table(runs, section === "jobs" ? [...columns, ["Tasks", (run) => taskBar(run.tasks)]] : columns);
 }
 
-/** @param {"jobs" | "applications"} section @param {string} title @param {AbortSignal} signal */
-function overview(section, title, signal) {
+/** @param {"jobs" | "applications"} section @param {string} title @param {Visit} visit */
+function overview(section, title, { query, signal }) {
   let limit = pageRows;
-  const filter = filterBox("Filter by name, id or state", () => list.redraw());
+  const filter = filterBox("Filter by name, id or state", () => {
+    remember({ filter: filter.element.value });
+    list.redraw();
+  });
+  filter.element.value = query.get("filter") ?? "";
+  /** @type {Freshness | undefined} */
+  let freshness;
+  const warning = h("div", { class: "stack" });
+  /** @returns {Promise<Freshness>} */
+  const loadFreshness = () => getJSON("freshness", signal).catch((error) => ({ current: false, reason: messageOf(error) }));
+  live(signal, loadFreshness, (latest) => {
+    const caughtUp = freshness?.current === false && latest.current;
+    freshness = latest;
+    list.redraw();
+    if (caughtUp) list.refresh();
+    fill(warning, !latest.current && notice("warn", "Archives may be missing from this list. ", latest.reason));
+    return [];
+  }, 1000);
   const load = async () => /** @type {Record<string, Run[]>} */ (await getJSON(url([section, "overview"]), signal))[section] ?? [];
   const list = live(signal, load, (runs) => {
+    if (runs.length === 0 && !freshness?.current) {
+      return !freshness ? loading() : card("", empty("alert", `The ${section} cannot be listed`, "This node has none of its own, and is not up to date with the store."));
+    }
     if (runs.length === 0) {
       return card("", empty("box", `No finished ${section} yet`, "Archives show here as soon as they are stored:", command("blobbus history import /path/to/archives")));
     }
@@ -84,14 +107,14 @@ function overview(section, title, signal) {
         rows.length > limit && h("div", { class: "bar end" }, muted(`${number(limit)} of ${number(rows.length)}`), h("button", { type: "button", onclick: more }, "Show more"))),
     ];
   }, refreshPeriod);
-  return [heading([], title, h("div", { class: "grow" }), filter.element), list.element];
+  return [heading([], title, h("div", { class: "grow" }), filter.element), warning, list.element];
 }
 
 /** @param {Visit} visit */
-export const jobsPage = ({ signal }) => overview("jobs", "Finished jobs", signal);
+export const jobsPage = (visit) => overview("jobs", "Finished jobs", visit);
 
 /** @param {Visit} visit */
-export const applicationsPage = ({ signal }) => overview("applications", "Applications", signal);
+export const applicationsPage = (visit) => overview("applications", "Applications", visit);
 
 /** Loads a document that an archive need not have.
  * @template T @param {string[]} segments @param {AbortSignal} signal @returns {Promise<T | undefined>} */

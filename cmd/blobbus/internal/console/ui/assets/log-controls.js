@@ -13,7 +13,7 @@ import { levels } from "./log-parse.js";
  * @param {Query} changes */
 export function remember(changes) {
   const [path, search] = location.hash.split(/\?(.*)/s);
-  history.replaceState(null, "", path + url([], { ...Object.fromEntries(new URLSearchParams(search)), ...changes }));
+  history.replaceState(null, "", (path || "#/") + url([], { ...Object.fromEntries(new URLSearchParams(search)), ...changes }));
 }
 
 /** @param {HTMLElement} button */

@@ -20,10 +20,16 @@ import { badge, card, figure, heading, live, muted, notice, table } from "./widg
  * @property {number} lost_count
  * @property {string[] | null} lost
  * @property {{tier: "local" | "ha", bytes: number, quota: number}[] | null} tiers
- * @property {{name: string, tier: "local" | "ha", node: string, replicas: number, memory: boolean, bytes: number, max_bytes: number, error?: string}[] | null} buckets
+ * @property {{name: string, tier: "local" | "ha", node: string, replicas: number, memory: boolean, bytes: number, max_bytes: number, error?: string,
+ *   current_replicas: number, size_unknown?: boolean}[] | null} buckets
  * @property {{name: string, open: boolean, blobs: number, bytes: number}[] | null} jobs
+<<<<<<< HEAD
  * @property {{name: string, blobs: number, bytes: number}[]} [streams]
  * @property {number} [stream_count]
+=======
+ * @property {string[]} [warnings]
+ * @property {boolean} [stale]
+>>>>>>> 31d7b35 (Read contexts with the NATS loader, answer $SRV, and show outages and sign-outs in the console)
  * @property {number} retention_ns */
 
 /** @typedef {{seconds: number, stored: number, stored_bytes: number, deleted: number, deleted_bytes: number}} Sample */
@@ -45,23 +51,49 @@ export function storagePage({ signal }) {
   const rate = chart("Blobs a second", number, 1000, flows);
   const tiers = chart("Tier usage", bytes, 1024, [[tierNames.local, "first"], [tierNames.ha, "second"]]);
 
+  let streaming = false;
+  /** @type {"unknown" | "healthy" | "degraded" | "down"} */
+  let health = "unknown";
+  function showHealth() {
+    if (health === "down") fill(connection, badge("down", "bad"));
+    else if (health === "degraded") fill(connection, badge("degraded", "warn"));
+    else fill(connection, health === "healthy" && streaming ? badge("live", "good") : badge("connecting", "warn"));
+  }
+
   subscribe("throughput", signal, (events) => {
-    fill(connection, badge("live", "good"));
+    streaming = true;
+    showHealth();
     for (const event of events) {
       const s = /** @type {Sample} */ (JSON.parse(event.data));
       volume.add(s.stored_bytes / s.seconds, s.deleted_bytes / s.seconds);
       rate.add(s.stored / s.seconds, s.deleted / s.seconds);
     }
-  }, () => fill(connection, badge("reconnecting", "warn")));
+  }, () => {
+    streaming = false;
+    showHealth();
+    volume.pause();
+    rate.pause();
+  });
 
   async function load() {
-    const status = /** @type {Status} */ (await getJSON("status", signal));
-    tiers.add(...["local", "ha"].map((tier) => status.tiers?.find((t) => t.tier === tier)?.bytes ?? 0));
-    return status;
+    try {
+      const status = /** @type {Status} */ (await getJSON("status", signal));
+      health = status.warnings?.length || status.lost_count > 0 || status.buckets?.some((b) => b.error) ? "degraded" : "healthy";
+      if (status.stale) tiers.pause();
+      else tiers.add(...["local", "ha"].map((tier) => status.tiers?.find((t) => t.tier === tier)?.bytes ?? 0));
+      return status;
+    } catch (error) {
+      health = "down";
+      tiers.pause();
+      throw error;
+    } finally {
+      showHealth();
+    }
   }
   const list = live(signal, load, (status) => {
     fill(about, `namespace ${status.namespace} · retention ${duration(status.retention_ns / 1e6)}`);
     return [
+      !!status.warnings?.length && notice("bad", status.warnings.map((warning) => h("div", {}, warning))),
       status.lost_count > 0 && notice("bad", `${count(status.lost_count, "blob has", "blobs have")} no good copy left:`,
         (status.lost ?? []).slice(0, 10).map((key) => h("div", {}, h("a", { class: "mono", href: blobLink(key) }, key)))),
       h("div", { class: "figures" },
@@ -72,12 +104,12 @@ export function storagePage({ signal }) {
           : figure("HA copies", "Off", "Each blob has one copy.")),
       h("div", { class: "charts" }, volume.element, rate.element, tiers.element),
       card("Buckets", table(status.buckets ?? [], [
-        ["Bucket", (b) => h("div", { class: "row" }, h("code", {}, b.name), b.memory && badge("memory"), b.error && badge(b.error, "bad", b.error))],
+        ["Bucket", (b) => h("div", { class: "row" }, h("code", {}, b.name), b.memory && badge("memory"), b.error && badge(b.size_unknown ? "down" : "degraded", "bad", b.error))],
         ["Tier", (b) => tierNames[b.tier]],
         ["Node", (b) => h("span", { class: "clip", title: b.node }, b.node || "–")],
-        ["Replicas", (b) => b.replicas, "number"],
-        ["Size", (b) => bytes(b.bytes), "number"],
-        ["Limit", (b) => usage(b.bytes, b.max_bytes)],
+        ["Replicas", (b) => (b.size_unknown || (b.current_replicas > 0 && b.current_replicas < b.replicas) ? `${b.current_replicas} of ${b.replicas}` : b.replicas), "number"],
+        ["Size", (b) => (b.size_unknown ? muted("unknown") : bytes(b.bytes)), "number"],
+        ["Limit", (b) => (b.size_unknown && b.max_bytes > 0 ? muted(bytes(b.max_bytes)) : usage(b.bytes, b.max_bytes))],
       ])),
       status.streams && card(status.streams.length < (status.stream_count ?? 0) ? `Streams: the largest of ${number(status.stream_count ?? 0)}` : "Streams", table(status.streams, [
         ["Stream", (s) => h("code", {}, s.name)],
@@ -85,6 +117,6 @@ export function storagePage({ signal }) {
         ["Size", (s) => bytes(s.bytes), "number"],
       ])),
     ];
-  }, 2000);
+  }, 1000);
   return [heading([], "Storage", about, connection), list.element];
 }
