@@ -4,6 +4,7 @@ package e2e_test
 
 import (
 	"bytes"
+	"fmt"
 	"io"
 	"net/http"
 	"os"
@@ -100,6 +101,35 @@ func TestSlowEmbeddedNATSRecoversFromAFullDisk(t *testing.T) {
 		require.NoError(t, err)
 		require.NotContains(t, report.Repaired, info.Key)
 	}
+}
+
+func TestSlowClusterNamesItsFullNodeAndGoesOn(t *testing.T) {
+	t.Parallel()
+	disk, nodes := smallDisk(t), newServeCluster(t)
+	nodes[0].start()
+	nodes[1].start()
+	nodes[2].start("--data", filepath.Join(disk, "data"))
+	for _, n := range nodes {
+		n.await("/readyz", http.StatusOK)
+	}
+	blobs, ballast := client(t, dialURL(t, nodes[0].nats)), filepath.Join(disk, "ballast")
+	fill(t, ballast)
+	eventually(t, func(c *assert.CollectT) {
+		for range 10 { // Whichever BlobServer answers.
+			status, err := blobs.Status(t.Context())
+			require.NoError(c, err)
+			require.Regexp(c, "node node-2: the disk .* is full", fmt.Sprint(status.Warnings))
+		}
+	})
+	for seed := range byte(6) {
+		_, err := blobs.PutBytes(t.Context(), "job", random(seed, 3<<20))
+		require.NoError(t, err)
+	}
+	require.NoError(t, os.Remove(ballast))
+	eventually(t, func(c *assert.CollectT) { requireHealthy(c, blobs) })
+	report, err := blobs.Scrub(t.Context(), nil)
+	require.NoError(t, err)
+	require.Empty(t, append(report.Lost, report.Unreachable...))
 }
 
 func TestSlowFullDiskOfAnotherNATSIsNamedWithItsCure(t *testing.T) {

@@ -31,11 +31,14 @@ func (g diskGuard) check(ctx context.Context) error {
 	return g.disk.Check(ctx)
 }
 
-// begin refuses an artifact before it is sent, unless it may be stored already.
+// begin refuses a blob before it is sent, unless it may be stored already or may
+// go to memory.
 func (g diskGuard) begin(ctx context.Context, req wire.Begin) (wire.Begun, error) {
-	if req.Size <= g.cfg.MaxBlobSize && !g.cat.Ledger.View.HasSimilar(req.Job, req.Size, req.Head) {
-		bytes := max(0, req.Size)
-		if g.cat.Ledger.Policy.HasHA {
+	ticket := *cmp.Or(req.Ticket, &wire.Ticket{Joins: true})
+	mayJoin := ticket.Joins && g.cat.Ledger.View.HasSimilar(req.Job, req.Size, req.Head)
+	if !mayJoin && req.Size <= g.cfg.MaxBlobSize && (ticket.Kind != wire.Message || ticket.Space > 0) {
+		bytes := min(max(0, ticket.Space), wire.MaxBlobSize)
+		if ticket.Copied && g.cat.Ledger.Policy.HasHA {
 			bytes *= 2 // The HA copy is on the same disk.
 		}
 		if err := g.admit(ctx, bytes); err != nil {
@@ -45,8 +48,14 @@ func (g diskGuard) begin(ctx context.Context, req wire.Begin) (wire.Begun, error
 	return g.committer.Begin(ctx, req)
 }
 
-// commit also ends a writer's wait for an HA copy that does not fit.
+// commit refuses a small blob that came with no begin, and ends a writer's wait
+// for an HA copy that does not fit.
 func (g diskGuard) commit(ctx context.Context, req wire.Commit) (wire.Placed, error) {
+	if req.Inline != nil && !wire.InMemory(req.Inline.Bucket) {
+		if err := g.admit(ctx, 0); err != nil {
+			return wire.Placed{}, err
+		}
+	}
 	if req.Inline != nil { // It was not announced.
 		if err := g.admit(ctx, int64(len(req.Inline.Body))); err != nil {
 			return wire.Placed{}, err

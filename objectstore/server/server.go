@@ -48,6 +48,7 @@ type parts struct {
 	cat       *catalog.Catalog
 	buckets   *health.Buckets
 	disk      *health.Disk
+	fullDisks *health.FullDisks
 	quota     *quota.Quota
 	repairer  *repair.Repairer
 	committer *commit.Committer
@@ -91,6 +92,10 @@ func Start(ctx context.Context, nc *nats.Conn, cfg Config) (*Server, error) {
 
 	s := &Server{parts: parts{cfg: cfg, cat: cat}, bus: b}
 	s.buckets, s.disk = health.NewBuckets(ctx, api, plan), health.NewDisk(api, plan, cfg.CheckSpace)
+	if s.fullDisks, err = health.WatchFullDisks(s.disk); err != nil {
+		cat.Close(ctx)
+		return nil, err
+	}
 	s.quota = quota.New(cat, quota.Limits{
 		BlobSize: cfg.MaxBlobSize, AwaitingCopy: cfg.MaxAwaitingCopy, Local: cfg.LocalQuota, HA: cfg.HAQuota, Job: cfg.JobQuota,
 	})
@@ -149,6 +154,7 @@ func (s *Server) Close() error {
 			draining.Go(func() { _ = sub.Drain(ctx) })
 		}
 		draining.Wait()
+		s.fullDisks.Close()
 		s.housekeeper.Close(ctx)
 		s.folders.Close()
 		s.repairer.Close()

@@ -49,7 +49,9 @@ func (c statusCalls) status(ctx context.Context, _ wire.None) (wire.Status, erro
 		Tiers: []wire.TierStatus{{Tier: wire.LocalTier, Bytes: totals.Local, Quota: c.cfg.LocalQuota}},
 	}
 	st.Streams, st.StreamCount = c.streamStatuses()
-	if diskErr != nil {
+	if full := c.fullDisks.Warnings(); len(full) > 0 {
+		st.Warnings = append(st.Warnings, full...)
+	} else if diskErr != nil {
 		st.Warnings = append(st.Warnings, diskErr.Error())
 	}
 	if st.Stale = ledgerErr != nil; st.Stale {
