@@ -1,6 +1,8 @@
 module github.com/blobbus/blobbus
 
-go 1.26.8
+go 1.26.0
+
+toolchain go1.26.8
 
 ignore node_modules
 
@@ -19,7 +21,7 @@ require (
 	github.com/nats-io/jsm.go v0.5.0
 	github.com/nats-io/jwt/v2 v2.8.3
 	github.com/nats-io/nats-server/v2 v2.15.3
-	github.com/nats-io/nats.go v1.56.0
+	github.com/nats-io/nats.go v1.55.0
 	github.com/nats-io/nkeys v0.4.17
 	github.com/nats-io/nuid v1.0.1
 	github.com/prometheus/client_golang v1.25.0
