@@ -20,6 +20,7 @@ import (
 	"github.com/blobbus/blobbus/bus"
 	"github.com/blobbus/blobbus/objectstore"
 	"github.com/blobbus/blobbus/objectstore/blobtest"
+	"github.com/blobbus/blobbus/objectstore/internal/wire"
 	"github.com/blobbus/blobbus/objectstore/server"
 )
 
@@ -384,4 +385,29 @@ func TestBackupOfAJobHasItsNamesAndFolders(t *testing.T) {
 		require.NoError(t, err)
 		require.Equal(t, job, string(data))
 	}
+}
+
+func TestRestoredSealedBodyStillNeedsItsSecret(t *testing.T) {
+	t.Parallel()
+	from, to, ctx := start(t, server.Config{}), start(t, server.Config{}), t.Context()
+	hold, body := objectstore.SealedHold("secret"), random(1, 1000)
+	info := put(t, from, body, objectstore.WithKind(objectstore.Message), objectstore.Durable(), objectstore.WithHold(hold))
+	archive, _ := backUp(t, from, objectstore.BackupOptions{})
+	restoreAll(t, to, archive)
+	// A second commit of the same blob needs no secret either.
+	for _, c := range stat(t, to, info.Key).Copies {
+		dropChunk(t, to, c, 0)
+	}
+	restoreAll(t, to, archive)
+	requireBlob(t, to.Blobs, info.Key, body)
+	require.ErrorIs(t, to.Blobs.Release(ctx, info.Key, info.Holds[0].Name), bus.ErrDenied)
+	require.NoError(t, to.Blobs.Release(ctx, info.Key, hold))
+	to.WaitEmpty()
+}
+
+func TestOrdinaryCommitCannotWriteSavedHolds(t *testing.T) {
+	t.Parallel()
+	b := start(t, server.Config{}).Blobs.Bus()
+	_, err := bus.Call[wire.Placed](t.Context(), b, b.Subject("call", wire.OpCommit), wire.Commit{Restore: &wire.Restore{}})
+	require.ErrorContains(t, err, "a commit cannot restore a blob")
 }

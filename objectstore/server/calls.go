@@ -28,7 +28,7 @@ func (s *Server) listen() error {
 	for _, subscribe := range []func() error{
 		route(s, wire.OpLayout, s.committer.Layout),
 		route(s, wire.OpBegin, disk.begin),
-		route(s, wire.OpCommit, disk.commit),
+		route(s, wire.OpCommit, disk.commit(holds.commit)),
 		route(s, wire.OpCopy, lookups.launchRepair(repair.MissingCopies)),
 		route(s, wire.OpAbort, s.committer.Abort),
 		route(s, wire.OpUnsend, s.committer.Unsend),
@@ -47,7 +47,7 @@ func (s *Server) listen() error {
 		route(s, wire.OpFinish, jobs.finish),
 		route(s, wire.OpSnapshot, snapshot.NewPages(s.cat).Page),
 		route(s, wire.OpMerge, restorer.Merge),
-		route(s, wire.OpRestore, restorer.Commit),
+		route(s, wire.OpRestore, disk.commit(restorer.Commit)),
 		route(s, wire.OpLease, jobs.lease),
 		route(s, wire.OpManifest, jobs.manifest),
 		route(s, wire.OpSwap, jobs.swap),

@@ -48,24 +48,28 @@ func (g diskGuard) begin(ctx context.Context, req wire.Begin) (wire.Begun, error
 	return g.committer.Begin(ctx, req)
 }
 
-// commit refuses a small blob that came with no begin, and ends a writer's wait
-// for an HA copy that does not fit.
-func (g diskGuard) commit(ctx context.Context, req wire.Commit) (wire.Placed, error) {
-	if req.Inline != nil && !wire.InMemory(req.Inline.Bucket) {
-		if err := g.admit(ctx, 0); err != nil {
-			return wire.Placed{}, err
+type commitHandler = func(context.Context, wire.Commit) (wire.Placed, error)
+
+// commit makes a handler refuse a small blob that came with no begin, and end a
+// writer's wait for an HA copy that does not fit.
+func (g diskGuard) commit(serve commitHandler) commitHandler {
+	return func(ctx context.Context, req wire.Commit) (wire.Placed, error) {
+		if req.Inline != nil && !wire.InMemory(req.Inline.Bucket) {
+			if err := g.admit(ctx, 0); err != nil {
+				return wire.Placed{}, err
+			}
 		}
-	}
-	if req.Inline != nil { // It was not announced.
-		if err := g.admit(ctx, int64(len(req.Inline.Body))); err != nil {
-			return wire.Placed{}, err
+		if req.Inline != nil { // It was not announced.
+			if err := g.admit(ctx, int64(len(req.Inline.Body))); err != nil {
+				return wire.Placed{}, err
+			}
 		}
+		placed, err := serve(ctx, req)
+		if placed.Pending || errors.Is(err, wire.ErrUnavailable) || errors.Is(err, wire.ErrBucketDown) {
+			err = cmp.Or(g.check(ctx), err)
+		}
+		return placed, err
 	}
-	placed, err := holdCalls(g).commit(ctx, req)
-	if placed.Pending || errors.Is(err, wire.ErrUnavailable) || errors.Is(err, wire.ErrBucketDown) {
-		err = cmp.Or(g.check(ctx), err)
-	}
-	return placed, err
 }
 
 // makeRoom, when asked for no bytes, only tells a writer whose chunks go
