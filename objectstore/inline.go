@@ -24,7 +24,7 @@ var errNotInline = errors.New("the body did not travel with its commit")
 // inline stores a small blob in one call. It makes one try, at the BlobServer
 // whose clock it knows, and leaves every kind of failure to the ordinary upload.
 func (p *put) inline(ctx context.Context) (Info, error) {
-	if p.src.rest != nil || p.src.size > int64(min(wire.MaxInline, p.chunkSize)) || p.codec() != "" || p.restore != nil || ctx.Err() != nil {
+	if p.src.rest != nil || p.src.size > int64(min(wire.MaxInline, p.chunkSize)) || p.codec() != "" || ctx.Err() != nil {
 		return Info{}, errNotInline
 	}
 	layout, err := p.Client.layout(ctx) // Reading the source may have taken long.
@@ -39,13 +39,16 @@ func (p *put) inline(ctx context.Context) (Info, error) {
 	commit.Inline = &wire.Inline{Bucket: p.pickBucket(), Upload: wire.NewID(), ChunkSize: p.chunkSize, Body: p.src.data, Deadline: layout.Uptime + inlineDeadline}
 	abort := wire.Abort{Bucket: commit.Inline.Bucket, Upload: commit.Inline.Upload, Secret: p.spec.Secret}
 	abort.Key = wire.NewKey(commit.Job, p.kind, commit.Digest, abort.Upload)
+	if p.restore != nil {
+		abort.Key = commit.Key()
+	}
 
 	// The call outlasts ctx, or the abort could overtake it.
 	calling, cancel := context.WithTimeout(context.WithoutCancel(ctx), inlineWait)
 	defer cancel()
 	var placed wire.Placed
 	err = p.inOrder(calling, &commit.Caller, func() (err error) {
-		placed, err = bus.Call[wire.Placed](calling, p.bus, p.bus.Subject("call", wire.OpCommit, layout.Server), commit)
+		placed, err = bus.Call[wire.Placed](calling, p.bus, p.bus.Subject("call", commit.Op(), layout.Server), commit)
 		return err
 	})
 	if err == nil && placed.Pending {

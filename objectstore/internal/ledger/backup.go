@@ -76,7 +76,9 @@ func (r *Record) restored(req wire.Restore) (*Record, error) {
 	if err != nil {
 		return nil, err
 	}
-	if next.adopt(r); len(next.Holds) == 0 {
+	next.adopt(r)
+	next.Shared = true // The holds are other people's, so an abort must not take it back.
+	if len(next.Holds) == 0 {
 		next.Idle = r.Created
 	}
 	return next, nil
