@@ -120,11 +120,12 @@ func fromToken(token string) string {
 }
 
 // Left returns the time that a lease has left according to the mirror, and
-// whether the mirror has it at all.
+// whether that is known. A lost lease has no such time, and must not get one: a
+// restore then finds holds without their lease, and keeps them for an operator.
 func (l Leases) Left(id string) (left time.Duration, known bool) {
 	le := view(l.mirror, func(x *index) *lease { return x.leases[leaseTable+id] })
-	if le == nil || le.Ended {
-		return 0, le != nil
+	if le == nil || le.Ended || le.Lost {
+		return 0, le != nil && le.Ended
 	}
 	return max(0, time.Duration(le.Expires-l.now())), true
 }

@@ -37,7 +37,7 @@ func take(ctx context.Context, l *ledger.Ledger, jobs []string) (*snapshot, erro
 	if err != nil {
 		return nil, err
 	}
-	maps.DeleteFunc(records, func(_ wire.Key, r *ledger.Record) bool { return !r.Durable })
+	maps.DeleteFunc(records, func(key wire.Key, r *ledger.Record) bool { return !r.MustLast() || key.Kind() == wire.Log })
 	if len(jobs) > 0 {
 		if err := keepJobs(jobs, records, found); err != nil {
 			return nil, err
