@@ -186,7 +186,9 @@ func TestSlowChartInstallsOnAKubernetesAPIServer(t *testing.T) {
 	for _, crd := range strings.Split(string(crds), "---\n")[1:] {
 		kube(t, http.MethodPost, "/apis/apiextensions.k8s.io/v1/customresourcedefinitions", crd)
 	}
-	eventually(t, func(c *assert.CollectT) { kube(c, http.MethodGet, "/apis/monitoring.coreos.com/v1/prometheusrules", "") })
+	eventually(t, func(c *assert.CollectT) {
+		kube(c, http.MethodGet, "/apis/monitoring.coreos.com/v1/prometheusrules", "")
+	})
 	kube(t, http.MethodPost, "/api/v1/namespaces", `{metadata: {name: data, labels: {pod-security.kubernetes.io/warn: restricted}}}`)
 
 	install := func(name, settings string) (string, error) {
@@ -240,10 +242,10 @@ func TestSlowImageServesAsAnUnprivilegedUser(t *testing.T) {
 	build := []string{"build", "--pull=never", "--signature-policy", policy}
 	output(t, buildah(append(build, "--tag", "builder", writeFiles(t, map[string]string{
 		"ca-certificates.crt": string(certificates),
-		"Containerfile": fmt.Sprintf("FROM scratch\nCOPY ca-certificates.crt /etc/ssl/certs/\nWORKDIR /tmp\nENV PATH=/go/bin GOROOT=/go GOMODCACHE=/modules GOCACHE=/cache GOPROXY=off GOFLAGS=%q\n", goEnv("GOFLAGS")),
+		"Containerfile":       fmt.Sprintf("FROM scratch\nCOPY ca-certificates.crt /etc/ssl/certs/\nWORKDIR /tmp\nENV GOMODCACHE=/modules GOCACHE=/cache GOPROXY=off GOFLAGS=%q\n", goEnv("GOFLAGS")),
 	}))...))
 	output(t, buildah(append(build, "--tag", "blobbus", "--build-arg", "BUILDER=localhost/builder", "--file", deployFolder+"/Containerfile",
-		"--volume", goEnv("GOROOT")+":/go:ro", "--volume", goEnv("GOMODCACHE")+":/modules:ro", "--volume", goEnv("GOCACHE")+":/cache", "..")...))
+		"--volume", goEnv("GOROOT")+":/usr/local/go:ro", "--volume", goEnv("GOMODCACHE")+":/modules:ro", "--volume", goEnv("GOCACHE")+":/cache", "..")...))
 	require.Equal(t, "65532:65532 [/blobbus]", strings.TrimSpace(output(t, buildah("inspect", "--format", "{{.OCIv1.Config.User}} {{.OCIv1.Config.Entrypoint}}", "blobbus"))))
 
 	container := strings.TrimSpace(output(t, buildah("from", "--pull=never", "--signature-policy", policy, "blobbus")))
@@ -258,5 +260,5 @@ func TestSlowImageServesAsAnUnprivilegedUser(t *testing.T) {
 	n.await("/readyz", http.StatusOK)
 	blobs := client(t, dialURL(t, n.nats))
 	requireRoundTrip(t, blobs, blobs, 1)
-	output(t, buildah("run", container, "--", "blobbus", "backup", "/tmp/backup.tar", "--server", n.nats))
+	output(t, buildah("run", container, "--", "/blobbus", "backup", "/tmp/backup.tar", "--server", n.nats))
 }
