@@ -33,6 +33,9 @@ func (s *site) check(ctx context.Context) (*verdict, error) {
 	}
 	s.logf("checking every hold")
 	v, err := checkHolds(ctx, blobs, s.journal)
+	if err == nil {
+		err = s.checkForDamage(ctx, blobs, v)
+	}
 	if err != nil {
 		return nil, err
 	}
@@ -78,7 +81,7 @@ func (v *verdict) checkHold(ctx context.Context, blobs *objectstore.Client, h *h
 	}
 	info, err := blobs.Stat(ctx, h.Key)
 	// A copy in a stream is promised its body, not a hold of any one name.
-	if err == nil && h.Stream == "" && !hasHold(info, h.Hold) {
+	if err == nil && h.Stream == "" && !hasHold(info, h.Hold) && !v.journal.holdsMayBeLost {
 		found(&v.deleted, "the hold is gone")
 		return nil
 	}
@@ -113,6 +116,9 @@ func hasHold(info objectstore.Info, name string) bool {
 func (s *site) checkLeaks(ctx context.Context, nc *nats.Conn, blobs *objectstore.Client, v *verdict) error {
 	for deadline := time.Now().Add(s.patience); ; {
 		remains, err := s.releaseAll(ctx, blobs)
+		if err == nil && s.damage {
+			err = blobs.ReleaseRecovered(ctx)
+		}
 		if err == nil {
 			err = removeName(ctx, blobs)
 		}
@@ -146,7 +152,7 @@ func (s *site) releaseAll(ctx context.Context, blobs *objectstore.Client) (met [
 			h := s.journal.holds[holdID{info.Key, hold.Name}]
 			// A dead reader's hold would run out too, but only in half a minute.
 			reader := strings.HasPrefix(hold.Name, "read-") && !hold.Expires.IsZero()
-			if reader || h != nil && h.Sequence == 0 && (h.last != noteDropped || h.doubtful) {
+			if reader || h != nil && h.Sequence == 0 && (h.last != noteDropped || h.doubtful || s.damage) {
 				if err := blobs.Release(ctx, info.Key, hold.Name); err != nil {
 					return nil, err
 				}

@@ -26,8 +26,9 @@ const calmOps = 100
 
 // A tally counts faults by the kind of victim and of fault.
 type tally struct {
-	counts map[[2]string]int
-	total  int
+	counts  map[[2]string]int
+	damages int // to the ledger
+	total   int
 }
 
 // A blow is one fault of a storm.
@@ -60,6 +61,13 @@ func (s *site) injectFaults(ctx context.Context) (*tally, error) {
 		}
 		if err := group.Wait(); err != nil {
 			return nil, err
+		}
+		if s.damage {
+			t.damages++
+			t.total++
+			if err := s.damageLedger(ctx, storm, dice); err != nil {
+				return nil, err
+			}
 		}
 	}
 	return t, nil

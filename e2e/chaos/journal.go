@@ -71,6 +71,8 @@ type journal struct {
 	holds        map[holdID]*history
 	done, failed map[string]int
 	wrong        []string
+	// holdsMayBeLost is set if the ledger is damaged. A hold is then promised only its bytes.
+	holdsMayBeLost bool
 }
 
 func openJournal(path string) (*journal, error) {

@@ -72,6 +72,7 @@ func (s *site) open(ctx context.Context, blobs server.Config) (err error) {
 	if s.journal, err = openJournal(filepath.Join(s.dir, "journal")); err != nil {
 		return err
 	}
+	s.journal.holdsMayBeLost = s.damage
 	if err := s.planNodes(); err != nil {
 		return err
 	}

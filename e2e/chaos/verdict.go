@@ -20,6 +20,8 @@ type verdict struct {
 	leaked                               int64
 	// misled are held blobs that are whole, though a client was told otherwise.
 	misled []string
+	// falseAlarms are reports of damage to a ledger that had none.
+	falseAlarms []string
 }
 
 type finding struct {
@@ -35,6 +37,7 @@ func (v *verdict) findings() []finding {
 		{"Held blobs deleted", int64(len(v.deleted)), v.deleted},
 		{"Bytes leaked", v.leaked, v.leaks},
 		{"Held blobs wrongly said to be gone", int64(len(v.misled)), v.misled},
+		{"False reports of damage", int64(len(v.falseAlarms)), v.falseAlarms},
 		{"Processes that crashed", int64(len(v.crashes)), v.crashes},
 	}
 }
@@ -56,6 +59,9 @@ func (v *verdict) print(w io.Writer) {
 			fmt.Fprintf(w, " %d |", v.faults.counts[[2]string{victim, fault}])
 		}
 		fmt.Fprintln(w)
+	}
+	if v.faults.damages > 0 {
+		fmt.Fprintf(w, "\nOf these faults, %d were damage to the ledger.\n", v.faults.damages)
 	}
 	fmt.Fprintln(w, "\n| Operation | Succeeded | Returned an error |\n|---|---|---|")
 	for _, op := range operations {

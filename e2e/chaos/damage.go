@@ -1,0 +1,127 @@
+package main
+
+import (
+	"bytes"
+	"context"
+	"errors"
+	"math/rand/v2"
+	"os"
+	"path/filepath"
+	"time"
+
+	"github.com/nats-io/nats.go/jetstream"
+
+	"github.com/blobbus/blobbus/objectstore"
+)
+
+// A damage is one way for the ledger to lose entries.
+type damage struct {
+	name string
+	deal func(s *site, ctx context.Context, dice *rand.Rand) error
+}
+
+var damages = []damage{
+	{"purged", purgeLedger(">")},
+	{"deleted", (*site).deleteLedger},
+	{"robbed of its leases", purgeLedger("lease.>")},
+	{"robbed of its records", purgeLedger("blob.>")},
+	{"cut short on one replica", editLedger(1, truncate)},
+	{"robbed of its manifests", purgeLedger("manifest.>")},
+	{"given a flipped byte on one replica", editLedger(1, flipRecord)},
+	{"cut short on every replica", editLedger(nodeCount, truncate)},
+	{"given a flipped byte on every replica", editLedger(nodeCount, flipRecord)},
+}
+
+// damageLedger deals the nth damage, on a cluster that is otherwise healthy.
+func (s *site) damageLedger(ctx context.Context, n int, dice *rand.Rand) error {
+	if err := s.awaitHealth(ctx); err != nil {
+		return err
+	}
+	d := damages[n%len(damages)]
+	s.logf("the ledger is %s", d.name)
+	return d.deal(s, ctx, dice)
+}
+
+func (s *site) withJetStream(ctx context.Context, do func(jetstream.JetStream) error) error {
+	return await(ctx, recoveryLimit, func() error {
+		nc, err := connect(s.direct)
+		if err != nil {
+			return err
+		}
+		defer nc.Close()
+		js, err := jetstream.New(nc)
+		if err != nil {
+			return err
+		}
+		return do(js)
+	})
+}
+
+func purgeLedger(keys string) func(*site, context.Context, *rand.Rand) error {
+	return func(s *site, ctx context.Context, _ *rand.Rand) error {
+		return s.withJetStream(ctx, func(js jetstream.JetStream) error {
+			ledger, err := js.Stream(ctx, ledgerStream)
+			if err != nil {
+				return err
+			}
+			return ledger.Purge(ctx, jetstream.WithPurgeSubject(ledgerPrefix+keys))
+		})
+	}
+}
+
+// deleteLedger also does what the error message then tells an operator to do.
+func (s *site) deleteLedger(ctx context.Context, _ *rand.Rand) error {
+	err := s.withJetStream(ctx, func(js jetstream.JetStream) error {
+		if err := js.DeleteStream(ctx, ledgerStream); !errors.Is(err, jetstream.ErrStreamNotFound) {
+			return err
+		}
+		return nil
+	})
+	return errors.Join(err, s.servers[0].suffer(ctx, killed, 2*time.Second, nil, false))
+}
+
+// editLedger changes the ledger's newest file on some nodes, while they are down.
+func editLedger(replicas int, edit func(block []byte, dice *rand.Rand) []byte) func(*site, context.Context, *rand.Rand) error {
+	return func(s *site, _ context.Context, dice *rand.Rand) (err error) {
+		victims := dice.Perm(nodeCount)[:replicas]
+		for _, i := range victims {
+			s.nodes[i].kill()
+		}
+		for _, i := range victims {
+			blocks, _ := filepath.Glob(filepath.Join(s.nodes[i].dir, "jetstream", "*", "streams", ledgerStream, "msgs", "*.blk"))
+			if len(blocks) == 0 {
+				return errors.New("the ledger has no file on " + s.nodes[i].name)
+			}
+			path := blocks[len(blocks)-1]
+			block, readErr := os.ReadFile(path)
+			err = errors.Join(err, readErr, os.WriteFile(path, edit(block, dice), 0o600), s.nodes[i].start())
+		}
+		return err
+	}
+}
+
+func truncate(block []byte, dice *rand.Rand) []byte { return block[:dice.IntN(len(block)+1)] }
+
+// flipRecord damages the latest record in a file.
+func flipRecord(block []byte, _ *rand.Rand) []byte {
+	if at := bytes.LastIndex(block, []byte("digest")); at >= 0 {
+		block[at+10] ^= 0xFF
+	}
+	return block
+}
+
+// checkForDamage makes sure that damage is reported if, and only if, there was some.
+func (s *site) checkForDamage(ctx context.Context, blobs *objectstore.Client, v *verdict) error {
+	return await(ctx, recoveryLimit, func() error {
+		status, err := blobs.Status(ctx)
+		switch {
+		case err != nil:
+			return err
+		case s.damage && status.Damage == nil:
+			return errors.New("the damage to the ledger is not reported")
+		case !s.damage && status.Damage != nil:
+			v.falseAlarms = append(v.falseAlarms, status.Damage.Cause)
+		}
+		return nil
+	})
+}
