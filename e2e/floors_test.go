@@ -29,7 +29,7 @@ func TestSlowAdoptingTheLibraryRaisesNothingAboveTheREADMEsFloors(t *testing.T) 
 
 	service, own := t.TempDir(), strings.TrimSuffix(module, "/")
 	for name, text := range map[string]string{
-		"go.mod":  fmt.Sprintf("module service\ngo 1.23\nreplace %s => %q\n", own, root),
+		"go.mod":  fmt.Sprintf("module service\ngo 1.23\nrequire %[1]s v0.0.0\nreplace %[1]s => %[2]q\n", own, root),
 		"go.sum":  string(sums),
 		"main.go": fmt.Sprintf("package main\nimport _ %q\nfunc main() {}\n", module+"rpcoffload"),
 	} {
@@ -40,7 +40,7 @@ func TestSlowAdoptingTheLibraryRaisesNothingAboveTheREADMEsFloors(t *testing.T) 
 		cmd.Dir = service
 		return output(t, cmd)
 	}
-	run("get", module+"rpcoffload@v0.0.0")
+	run("mod", "tidy")
 	require.Equal(t, []string{floors[1], "v" + floors[2]}, strings.Fields(run("list", "-m", "-f", "{{.Version}}", "go", "github.com/nats-io/nats.go")))
 	run("build", "-o", os.DevNull)
 }
