@@ -54,11 +54,6 @@ type commitHandler = func(context.Context, wire.Commit) (wire.Placed, error)
 // writer's wait for an HA copy that does not fit.
 func (g diskGuard) commit(serve commitHandler) commitHandler {
 	return func(ctx context.Context, req wire.Commit) (wire.Placed, error) {
-		if req.Inline != nil && !wire.InMemory(req.Inline.Bucket) {
-			if err := g.admit(ctx, 0); err != nil {
-				return wire.Placed{}, err
-			}
-		}
 		if req.Inline != nil { // It was not announced.
 			if err := g.admit(ctx, int64(len(req.Inline.Body))); err != nil {
 				return wire.Placed{}, err

@@ -147,7 +147,7 @@ func TestWrongCallsAreExplainedAndStoreNothing(t *testing.T) {
 		{"PUT", "/blobs?ttl=-5s", 400, "positive"},
 		{"POST", "/blobs", 405, "GET, PUT"},
 		{"GET", "/blobs?limit=0", 400, "1 to 1000"},
-		{"GET", "/blobs?kind=file", 400, "artifact, message or log"},
+		{"GET", "/blobs?kind=file", 400, "artifact, folder, message or log"},
 		{"GET", "/blobs?after=x", 400, "key"},
 		{"GET", "/blobs/j/app.jar", 400, "key"},
 		{"GET", absent + "/info", 404, "artifact-0"},
