@@ -117,7 +117,7 @@ func TestRefusedUploadNamesItsSubject(t *testing.T) {
 	s := startNATS(t, `authorization { users: [{user: server, password: server}, {user: u, password: u, permissions: {publish: {deny: "$O.>"}}}] }`)
 	serve(t, login(t, s, "server"), server.Config{})
 	blobs := client(t, login(t, s, "u", nats.ErrorHandler(func(*nats.Conn, *nats.Subscription, error) {})))
-	for _, size := range []int{1, 200 << 10} {
+	for _, size := range []int{100 << 10, 2 << 20} { // A smaller body travels with its commit.
 		_, err := blobs.PutBytes(t.Context(), "job", random(1, size))
 		require.ErrorIs(t, err, bus.ErrDenied)
 		require.ErrorContains(t, err, "$O.blobbus_artifacts_0.C.")
