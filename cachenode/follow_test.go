@@ -24,7 +24,7 @@ const latest objectstore.Name = "team/model:latest"
 func (s site) follow(c *Cache) string {
 	var following sync.WaitGroup
 	following.Go(func() {
-		for range c.Follow(s.t.Context(), latest) {
+		for range c.Follow(s.t.Context(), latest) { //nolint:errcheck // The tests look at the stable path, and not at each round.
 			continue
 		}
 	})

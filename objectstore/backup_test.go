@@ -331,7 +331,7 @@ func TestVerifyRefusesEveryCutAndEveryChangedByte(t *testing.T) {
 	in, end := bytes.NewReader(archive), 0
 	for files := tar.NewReader(in); ; {
 		file, err := files.Next()
-		if err == io.EOF { //nolint:errorlint // Only the bare error is the end.
+		if err == io.EOF {
 			break
 		}
 		require.NoError(t, err)

@@ -79,7 +79,7 @@ func (r *bodyReader) Read(p []byte) (int, error) {
 	}
 	n, err := r.blob.Read(p)
 	r.read += int64(n)
-	if err == io.EOF { //nolint:errorlint // Only a bare EOF is the end.
+	if err == io.EOF {
 		r.end(nil, io.EOF)
 	} else if err != nil {
 		r.end(err, nil)

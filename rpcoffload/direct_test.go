@@ -3,6 +3,7 @@ package rpcoffload_test
 import (
 	"bytes"
 	"context"
+	"errors"
 	"io"
 	"net"
 	"strings"
@@ -215,8 +216,8 @@ func TestDirectBodyThatNobodyPullsIsFreed(t *testing.T) {
 	gone.nc.Close()
 	require.Error(t, next(t, result))
 	w.until("NATS has dropped the requester", func() bool {
-		return second(to.nc.Request(request.Reply, nil, 10*time.Millisecond)) == nats.ErrNoResponders
-	}) //nolint:errorlint // It is bare.
+		return errors.Is(second(to.nc.Request(request.Reply, nil, 10*time.Millisecond)), nats.ErrNoResponders)
+	})
 	require.NoError(t, request.Respond(body(big), rpcoffload.WithTTL(longTTL)))
 	require.NoError(t, request.RespondFrom(w.ctx, nil, unseekable(body(manyWindows)), rpcoffload.WithTTL(longTTL)))
 

@@ -79,7 +79,7 @@ type measuredReader struct {
 func (m *measuredReader) Read(p []byte) (int, error) {
 	n, err := m.r.Read(p)
 	switch m.read += int64(n); {
-	case m.size != unknownSize && (m.read > m.size || m.read < m.size && err == io.EOF): //nolint:errorlint // Only a bare EOF is the end.
+	case m.size != unknownSize && (m.read > m.size || m.read < m.size && err == io.EOF):
 		return 0, m.mismatch
 	case m.limit > 0 && m.read > m.limit:
 		return 0, bus.Errorf(errTooLarge, "the body is over the receiver's limit of %d bytes: raise it with WithMaxSize", m.limit)

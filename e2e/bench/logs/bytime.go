@@ -68,7 +68,7 @@ func printLogs(ctx context.Context, binary string, args ...string) (p printing, 
 	}
 	for p.bytes, _ = io.CopyN(io.Discard, out, 1); err == nil; {
 		p.first = cmp.Or(p.first, time.Since(start))
-		p.rss = max(p.rss, int64(proc.PeakRSS(cmd.Process.Pid)))
+		p.rss = max(p.rss, proc.PeakRSS(cmd.Process.Pid))
 		var n int64
 		n, err = io.CopyN(io.Discard, out, 1<<20)
 		p.bytes += n

@@ -40,7 +40,7 @@ func newSite(t *testing.T, cfg Config, content string, opts ...blobtest.Option) 
 	cfg.Name, cfg.Heartbeat, cfg.MaxUploads, cfg.MaxViewers, cfg.Logger = "w", time.Second, 2, 8, slog.New(slog.DiscardHandler)
 	s.Agent, err = Start(t.Context(), s.Blobs, cfg)
 	require.NoError(t, err)
-	t.Cleanup(func() { _ = s.Agent.Close() })
+	t.Cleanup(func() { _ = s.Close() })
 	return s
 }
 

@@ -208,7 +208,7 @@ type body struct {
 
 func (b *body) Read(p []byte) (int, error) {
 	n, err := b.r.tar.Read(p)
-	if err != nil && err != io.EOF { //nolint:errorlint // Only the bare error is the end.
+	if err != nil && err != io.EOF {
 		b.err = b.r.explain(err)
 		return n, b.err
 	}

@@ -86,7 +86,7 @@ func (t Manifests) Swap(ctx context.Context, s wire.Swap) (now wire.Manifest, dr
 		}
 		for _, id := range s.Manifest.Leases {
 			if !slices.Contains(m.Leases, id) {
-				if err := (Leases{t.store}).edit(ctx, id, false, func(le *lease) { le.Manifest = name }); err != nil {
+				if err := Leases(t).edit(ctx, id, false, func(le *lease) { le.Manifest = name }); err != nil {
 					return err
 				}
 			}

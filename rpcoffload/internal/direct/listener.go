@@ -90,7 +90,7 @@ func (l *listener) connectStandIn() error {
 	opts.Url, opts.Servers, opts.NoRandomize = cmp.Or(l.nc.ConnectedUrl(), opts.Url), slices.Clone(opts.Servers), true
 	opts.AllowReconnect, opts.RetryOnFailedConnect = false, false
 	// The application's callbacks are about its own connection.
-	opts.ConnectedCB, opts.ClosedCB, opts.DisconnectedCB, opts.DisconnectedErrCB = nil, nil, nil, nil //nolint:staticcheck // It may be set.
+	opts.ConnectedCB, opts.ClosedCB, opts.DisconnectedCB, opts.DisconnectedErrCB = nil, nil, nil, nil
 	opts.DiscoveredServersCB, opts.LameDuckModeHandler, opts.AsyncErrorCB = nil, nil, nil
 	standIn, err := opts.Connect()
 	if err != nil {

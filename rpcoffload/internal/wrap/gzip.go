@@ -89,7 +89,7 @@ type watchedReader struct {
 
 func (w *watchedReader) Read(p []byte) (int, error) {
 	n, err := w.r.Read(p)
-	if err != nil && err != io.EOF { //nolint:errorlint // Only a bare EOF is the end.
+	if err != nil && err != io.EOF {
 		w.failure = err
 	}
 	return n, err

@@ -152,7 +152,7 @@ func Fill(r io.Reader, p []byte) (n int, err error) {
 		more, err = r.Read(p[n:])
 		n += more
 	}
-	if err == io.EOF { //nolint:errorlint // Only a bare EOF is the end.
+	if err == io.EOF {
 		err = nil
 	}
 	return n, err

@@ -199,7 +199,7 @@ func TestOpenAPIDescribesWhatIsServed(t *testing.T) {
 	c.call(s, 200, "GET /logs/search?worker=w&file=app.log&from=0&position="+position+filter)
 	c.call(s, 200, "GET /logs/merge?worker=w*&file=*&tail=5&maxLine=8"+filter+pattern)
 	for _, route := range []string{"/logs/search?q=e&limit=1", "/logs/merge?limit=1"} {
-		c.call(s, 200, "GET "+route+"&cursor="+next.FindString(string(s.get(route).body)))
+		c.call(s, 200, "GET "+route+"&cursor="+next.FindString(s.get(route).body))
 	}
 	c.call(s, 200, "GET /logs/histogram?worker=*&file=*"+filter+pattern)
 	c.call(s, 200, "GET /logs/follow?worker=w&file=timed.txt"+filter)

@@ -79,7 +79,7 @@ func (r *eventReader) readUpTo(n int) {
 		req, err := http.NewRequestWithContext(ctx, http.MethodGet, r.url, nil)
 		require.NoError(r.t, err)
 		req.Header.Set("Last-Event-ID", r.id)
-		resp, err := http.DefaultClient.Do(req)
+		resp, err := http.DefaultClient.Do(req) //nolint:bodyclose // The test's clean-up closes it.
 		require.NoError(r.t, err)
 		r.scanner, r.hangUp = bufio.NewScanner(resp.Body), func() { cancel(); _ = resp.Body.Close(); r.scanner = nil }
 		r.t.Cleanup(r.hangUp)

@@ -262,7 +262,7 @@ func (c *logsCall) complete(cmd *cobra.Command, args []string, _ string) ([]stri
 	if c.all || len(args) > 1 {
 		return nil, cobra.ShellCompDirectiveNoFileComp
 	}
-	return c.App.Complete(cmd, func(ctx context.Context, blobs *objectstore.Client) (names []string) {
+	return c.Complete(cmd, func(ctx context.Context, blobs *objectstore.Client) (names []string) {
 		client := logship.NewClient(blobs)
 		if len(args) == 0 {
 			workers, _ := client.Workers(ctx)
