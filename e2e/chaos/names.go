@@ -20,8 +20,8 @@ import (
 
 // Every client moves this one name, follows it and reads its stable path.
 const (
-	followedName objectstore.Name = "chaos:latest"
-	stablePath                    = "@names/chaos@latest"
+	followedName = objectstore.Name("chaos:latest")
+	stablePath   = "@names/chaos@latest"
 )
 
 // The operations of this workload.
