@@ -23,13 +23,10 @@ import { badge, card, figure, heading, live, muted, notice, table } from "./widg
  * @property {{name: string, tier: "local" | "ha", node: string, replicas: number, memory: boolean, bytes: number, max_bytes: number, error?: string,
  *   current_replicas: number, size_unknown?: boolean}[] | null} buckets
  * @property {{name: string, open: boolean, blobs: number, bytes: number}[] | null} jobs
-<<<<<<< HEAD
  * @property {{name: string, blobs: number, bytes: number}[]} [streams]
  * @property {number} [stream_count]
-=======
  * @property {string[]} [warnings]
  * @property {boolean} [stale]
->>>>>>> 31d7b35 (Read contexts with the NATS loader, answer $SRV, and show outages and sign-outs in the console)
  * @property {number} retention_ns */
 
 /** @typedef {{seconds: number, stored: number, stored_bytes: number, deleted: number, deleted_bytes: number}} Sample */
