@@ -49,7 +49,7 @@ export async function put(store: Store, body: Uint8Array | Reader, commit: Commi
       await sendCommit(store.server, request, performance.now() - started, !inMemory, signal);
       return { key, hint: written.location, size: written.size };
     } catch (error) {
-      void upload.abort(committing ? key : undefined);
+      void upload.abort(committing ? key : undefined, commit.hold.secret);
       // A quota refuses the commit in any bucket, but memory has a quota of its own.
       const full = hasCode(error, "full") && (!committing || bucket.includes("_memory_")) && candidates.length > 0;
       const down = hasCode(error, "bucket_down", "expired", "lost") || (hasCode(error, "unavailable") && !committing);
@@ -156,9 +156,9 @@ class Upload {
   }
 
   /** Has the chunks removed, once those on their way have landed. */
-  async abort(key?: string): Promise<void> {
+  async abort(key?: string, secret?: string): Promise<void> {
     await this.store.buckets.link.track(this.#stopSending());
-    await this.store.server.tell("abort", { bucket: this.bucket, upload: this.upload, key });
+    await this.store.server.tell("abort", { bucket: this.bucket, upload: this.upload, key, secret });
   }
 
   async #stopSending(): Promise<void> {
