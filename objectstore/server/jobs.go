@@ -32,7 +32,7 @@ func (c jobCalls) finish(ctx context.Context, req wire.Finish) (wire.Wait, error
 	if err != nil {
 		return wire.Wait{}, err
 	}
-	c.endUnlisted(ctx, leases)
+	c.cat.EndUnlisted(ctx, leases)
 	c.cat.Announce("job", wire.Event{Type: wire.JobFinished, Job: req.Job})
 	return wire.Wait{}, nil
 }
@@ -70,14 +70,6 @@ func (c jobCalls) lease(ctx context.Context, req wire.Lease) (wire.None, error) 
 	return wire.None{}, c.cat.Ledger.Leases.Renew(ctx, req.ID, req.TTL, req.Create)
 }
 
-// endUnlisted ends leases that a manifest has let go. One that this misses
-// lapses, as nobody renews it.
-func (c jobCalls) endUnlisted(ctx context.Context, ids []string) {
-	for _, id := range ids {
-		_ = c.cat.EndLease(ctx, id, ledger.ByOwner)
-	}
-}
-
 func (c jobCalls) manifest(ctx context.Context, req wire.ManifestName) (wire.Manifest, error) {
 	if err := req.Check(); err != nil {
 		return wire.Manifest{}, err
@@ -99,6 +91,6 @@ func (c jobCalls) swap(ctx context.Context, req wire.Swap) (wire.Manifest, error
 	if err != nil {
 		return wire.Manifest{}, err
 	}
-	c.endUnlisted(ctx, dropped)
+	c.cat.EndUnlisted(ctx, dropped)
 	return now, nil
 }

@@ -131,6 +131,14 @@ func (c *Catalog) EndLease(ctx context.Context, id string, why ledger.Ending) er
 	)
 }
 
+// EndUnlisted ends the leases that a manifest has let go. One that this misses
+// lapses, as nobody renews it.
+func (c *Catalog) EndUnlisted(ctx context.Context, ids []string) {
+	for _, id := range ids {
+		_ = c.EndLease(ctx, id, ledger.ByOwner)
+	}
+}
+
 // Announce publishes an event. It is a hint, so a failure is no error.
 func (c *Catalog) Announce(kind string, e wire.Event) {
 	_ = bus.Publish(c.API.Bus, c.API.Bus.Subject("event", kind, string(e.Type)), e)

@@ -46,9 +46,9 @@ func (c *Catalog) Erase(ctx context.Context, e ledger.Entry) error {
 }
 
 // RemoveOrphan purges an upload, unless a record names it or a commit that is
-// under way comes to name it. The key is as for [tier.Buckets.Remove].
-func (c *Catalog) RemoveOrphan(ctx context.Context, key wire.Key, loc wire.Location) (removed bool, err error) {
-	return c.Ledger.Orphans.Remove(ctx, loc.Bucket, loc.Upload, func() error { return c.Buckets.Remove(ctx, key, loc) })
+// under way comes to name it. Such an upload has no meta message.
+func (c *Catalog) RemoveOrphan(ctx context.Context, loc wire.Location) (removed bool, err error) {
+	return c.Ledger.Orphans.Remove(ctx, loc.Bucket, loc.Upload, func() error { return c.Buckets.Remove(ctx, wire.Key{}, loc) })
 }
 
 // eraseNow leaves a failure to the housekeeper, who sees the mark.

@@ -16,7 +16,7 @@ func (c *Committer) Abort(ctx context.Context, req wire.Abort) (wire.None, error
 	}
 	// Remove the upload first. A commit that is still under way then either
 	// fails, or has written the record that the next step finds.
-	_, err := c.cat.RemoveOrphan(ctx, wire.Key{}, wire.Location{Bucket: req.Bucket, Upload: req.Upload})
+	_, err := c.cat.RemoveOrphan(ctx, wire.Location{Bucket: req.Bucket, Upload: req.Upload})
 	if !req.Key.IsZero() {
 		_, disownErr := c.cat.UpdateNow(ctx, req.Key, ledger.Disown(req.Upload))
 		err = cmp.Or(disownErr, err)

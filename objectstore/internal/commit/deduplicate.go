@@ -59,7 +59,7 @@ func (c *Committer) deduplicate(ctx context.Context, old *ledger.Record, req wir
 		return r.Release(repair.ReplacementHold(req.Location.Upload), l.Now()), nil
 	})
 	if err == nil && req.Location != nil && !r.Names(req.Location.Upload) {
-		_, _ = c.cat.RemoveOrphan(ctx, wire.Key{}, *req.Location) // If this fails the sweep does it.
+		_, _ = c.cat.RemoveOrphan(ctx, *req.Location) // If this fails the sweep does it.
 	}
 	return r, err
 }

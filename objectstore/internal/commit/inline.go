@@ -49,7 +49,7 @@ func (c *Committer) commitInline(ctx context.Context, req wire.Commit) (wire.Pla
 		placed, err = c.commit(ctx, req)
 	}
 	if err != nil {
-		_, _ = c.cat.RemoveOrphan(ctx, wire.Key{}, loc) // If this fails the sweep does it.
+		_, _ = c.cat.RemoveOrphan(ctx, loc) // If this fails the sweep does it.
 	} else if placed.Pending {
 		placed.Location = &loc
 	}

@@ -124,7 +124,7 @@ func (h *Housekeeper) removeIfStalled(ctx context.Context, bucket, upload string
 	if !exists || h.ledger.Now().Std().Sub(last) < h.cfg.UploadTimeout || damage.At != 0 && last.Before(damage.At.Std()) {
 		return err
 	}
-	if removed, err := h.cat.RemoveOrphan(ctx, wire.Key{}, wire.Location{Bucket: bucket, Upload: upload}); !removed {
+	if removed, err := h.cat.RemoveOrphan(ctx, wire.Location{Bucket: bucket, Upload: upload}); !removed {
 		return err
 	}
 	if _, exists, _ := h.cat.Buckets.LastChunk(ctx, bucket, upload); !exists || !last.IsZero() {

@@ -104,7 +104,7 @@ func (h *Housekeeper) finishWork(ctx context.Context, tried, revision uint64) er
 	errs := []error{work.InParallel(ctx, purges, func(e ledger.Entry) error { return h.purge(ctx, e) }), h.ledger.Manifests.EraseDeleted(ctx)}
 	for upload, bucket := range h.ledger.Orphans.Unfinished(revision) {
 		if !h.cat.Buckets.IsDown(bucket) {
-			_, err := h.cat.RemoveOrphan(ctx, wire.Key{}, wire.Location{Bucket: bucket, Upload: upload})
+			_, err := h.cat.RemoveOrphan(ctx, wire.Location{Bucket: bucket, Upload: upload})
 			errs = append(errs, err)
 		}
 	}

@@ -167,7 +167,7 @@ func (n Names) move(ctx context.Context, req wire.Move) (wire.NameInfo, error) {
 	if err != nil {
 		return wire.NameInfo{}, err
 	}
-	endLeases(ctx, n.Catalog, dropped)
+	n.Catalog.EndUnlisted(ctx, dropped)
 	return n.describe(req.Name, revision, h), nil
 }
 

@@ -15,7 +15,6 @@ import (
 
 	"github.com/blobbus/blobbus/bus"
 	"github.com/blobbus/blobbus/objectstore/internal/catalog"
-	"github.com/blobbus/blobbus/objectstore/internal/ledger"
 	"github.com/blobbus/blobbus/objectstore/internal/wire"
 )
 
@@ -64,15 +63,8 @@ func swap(ctx context.Context, cat *catalog.Catalog, name string, version uint64
 // remove deletes a manifest that is still at a version, and drops its holds.
 func remove(ctx context.Context, cat *catalog.Catalog, name string, version uint64) error {
 	dropped, err := cat.Ledger.Manifests.Remove(ctx, manifestOf(name), version)
-	endLeases(ctx, cat, dropped)
+	cat.EndUnlisted(ctx, dropped)
 	return err
-}
-
-// endLeases is a short cut: a lease that it misses lapses, as nobody renews it.
-func endLeases(ctx context.Context, cat *catalog.Catalog, ids []string) {
-	for _, id := range ids {
-		_ = cat.EndLease(ctx, id, ledger.ByOwner)
-	}
 }
 
 // Sweep lets go of the files of folders whose tree has been deleted. It also

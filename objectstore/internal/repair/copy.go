@@ -104,7 +104,7 @@ func (p *Repairer) withdraw(ctx context.Context, key wire.Key, loc wire.Location
 	case r.Live() && r.Names(loc.Upload):
 		_ = p.PurgeRetired(ctx, r)
 	default:
-		_, _ = p.cat.RemoveOrphan(ctx, wire.Key{}, loc)
+		_, _ = p.cat.RemoveOrphan(ctx, loc)
 	}
 }
 

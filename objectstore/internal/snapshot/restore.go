@@ -175,8 +175,6 @@ func (s Restorer) mergeManifest(ctx context.Context, m wire.SavedManifest, overw
 	if err != nil {
 		return false, err
 	}
-	for _, id := range dropped {
-		_ = s.Catalog.EndLease(ctx, id, ledger.ByOwner) // One that this misses lapses, as nobody renews it.
-	}
+	s.Catalog.EndUnlisted(ctx, dropped)
 	return false, nil
 }
