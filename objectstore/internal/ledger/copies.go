@@ -108,11 +108,14 @@ func StageCopy(seen *Record, loc wire.Location) Change {
 	}
 }
 
+// IsStaged reports whether r, which may be nil, is live and has this copy staged.
+func IsStaged(r *Record, loc wire.Location) bool { return r.Live() && uploadOf(r.Staged) == loc.Upload }
+
 // AttachCopy makes the staged copy, which has been verified, the record's copy
 // in its tier. With dropHA it also gives up an HA copy that is known to be bad.
 func AttachCopy(seen *Record, loc wire.Location, dropHA bool) Change {
 	return func(r *Record) (*Record, error) {
-		if !SameCopies(r, seen) || uploadOf(r.Staged) != loc.Upload {
+		if !SameCopies(r, seen) || !IsStaged(r, loc) {
 			return nil, ErrRaced
 		}
 		return r.rearrange(func(r *Record) {

@@ -86,6 +86,10 @@ func (p *Repairer) attach(ctx context.Context, seen *ledger.Record, loc wire.Loc
 		return nil, err
 	}
 	if err := p.MakeObject(ctx, seen, loc); err != nil {
+		// A rival that stages its own copy retires this one, and may have purged it already.
+		if r, getErr := p.cat.Ledger.Get(ctx, seen.Key); getErr == nil && !ledger.IsStaged(r, loc) {
+			return nil, ledger.ErrRaced
+		}
 		return nil, err
 	}
 	r, err := p.cat.Update(ctx, seen.Key, ledger.AttachCopy(seen, loc, dropHA))
