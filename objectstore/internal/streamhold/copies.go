@@ -135,6 +135,9 @@ func (s *sweep) passPending(ctx context.Context, q *search) (err error) {
 		err = cmp.Or(err, s.descend(ctx, q, stream, 0, visited))
 	}
 	if q.Hold.Published != "" {
+		if err == nil && q.Hold.Subject != "" && !slices.ContainsFunc(streams, s.graph.madeBefore(q.since)) {
+			return s.kept(q, s.awaitRestore(ctx, q.Binding))
+		}
 		return err
 	}
 	// Its publisher meant it for a stream, and a subject mapping in NATS's

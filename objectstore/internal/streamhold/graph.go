@@ -41,14 +41,21 @@ type graph struct {
 // A link is one stream copying from another.
 type link struct {
 	mirror bool // a copy has the sequence of its original
-	ways   int  // how many copies one message can have
+	source bool // NATS may store a message again when it resumes the copying
 	seen   time.Time
 }
 
 func (g *graph) targets(origin string) []string { return slices.Sorted(maps.Keys(g.links[origin])) }
 
+// madeBefore returns a test for streams that existed at a time.
+func (g *graph) madeBefore(t ledger.Time) func(stream string) bool {
+	return func(stream string) bool {
+		return g.streams[stream] != nil && createdOf(g.streams[stream]) <= t.Add(usualSkew)
+	}
+}
+
 // repeats reports whether a stream can have several copies of one message: by a
-// schedule, or by two ways from one origin.
+// schedule or a source, of its own or of a stream that it copies.
 func (g *graph) repeats(stream string) bool {
 	visited := map[string]bool{}
 	var walk func(string) bool
@@ -58,7 +65,7 @@ func (g *graph) repeats(stream string) bool {
 		}
 		visited[name] = true
 		for origin, targets := range g.links {
-			if l, ok := targets[name]; ok && (l.ways > 1 || walk(origin)) {
+			if l, ok := targets[name]; ok && (l.source || walk(origin)) {
 				return true
 			}
 		}
@@ -125,15 +132,16 @@ func (w *Watcher) readLinks(ctx context.Context, g *graph) error {
 		}
 		g.links[origin][target] = l
 	}
-	add := func(origin, target string, mirror bool) {
-		set(origin, target, link{mirror: mirror, ways: g.links[origin][target].ways + 1, seen: g.asked})
+	add := func(origin, target string, l link) {
+		l.source, l.seen = l.source || g.links[origin][target].source, g.asked
+		set(origin, target, l)
 	}
 	for name, info := range g.streams {
 		if mirror := info.Config.Mirror; mirror != nil {
-			add(mirror.Name, name, mirror.External == nil)
+			add(mirror.Name, name, link{mirror: mirror.External == nil})
 		}
 		for _, source := range info.Config.Sources {
-			add(source.Name, name, false)
+			add(source.Name, name, link{source: true})
 		}
 		if republish := info.Config.RePublish; republish != nil && !republish.HeadersOnly {
 			targets, err := streamNames(ctx, w.cat.API, filterFor(republish.Destination))
@@ -141,7 +149,7 @@ func (w *Watcher) readLinks(ctx context.Context, g *graph) error {
 				return err
 			}
 			for _, target := range slices.DeleteFunc(targets, w.isStore) {
-				add(name, target, false)
+				add(name, target, link{})
 			}
 		}
 	}

@@ -62,14 +62,16 @@ func (w *Watcher) probeStream(ctx context.Context, stream string) error {
 			w.ended(b)
 		}
 	}
-	// A deleted stream may be restored from a back-up, so its holds last for the
-	// retention. Then the search begins, and looks in the stream itself first.
-	return cmp.Or(err, work.InParallel(ctx, deleted, func(b ledger.Binding) error {
-		waiting := b.Hold
-		waiting.Expires = w.cat.Ledger.Now().Add(w.cat.Ledger.Policy.Retention)
-		_, err := w.update(ctx, idOf(b.Key, b.Hold), func(r *ledger.Record) (*ledger.Record, error) { return r.SetHold(waiting) })
-		return err
-	}))
+	return cmp.Or(err, work.InParallel(ctx, deleted, func(b ledger.Binding) error { return w.awaitRestore(ctx, b) }))
+}
+
+// awaitRestore keeps a hold whose stream was deleted for the retention, because the
+// stream may be restored from a back-up. The search that follows looks there first.
+func (w *Watcher) awaitRestore(ctx context.Context, b ledger.Binding) error {
+	waiting := b.Hold
+	waiting.Expires, waiting.Published = w.cat.Ledger.Now().Add(w.cat.Ledger.Policy.Retention), ""
+	_, err := w.update(ctx, idOf(b.Key, b.Hold), func(r *ledger.Record) (*ledger.Record, error) { return r.SetHold(waiting) })
+	return err
 }
 
 // probe returns the holds whose message is not in a stream: all below its

@@ -290,3 +290,52 @@ func TestRepublishDestinationBecomesAFilter(t *testing.T) {
 		require.Equal(t, want, filterFor(destination))
 	}
 }
+
+func TestNewHoldDoesNotWaitBehindAnotherCallersQuestion(t *testing.T) {
+	f := start(t)
+	f.stream(on("orders", "orders"))
+	before := f.Ledger.Now()
+	_, err := f.watcher.subjects.streams(t.Context(), "orders", before)
+	require.NoError(t, err)
+	f.watcher.subjects.questionAbout("orders").asking <- struct{}{}
+	streams, err := f.watcher.subjects.streams(t.Context(), "orders", before)
+	require.NoError(t, err)
+	require.Equal(t, []string{"orders"}, streams)
+}
+
+func TestSourceThatStoresAMessageTwiceHoldsUntilBothHaveGone(t *testing.T) {
+	f := start(t)
+	cfg := sourcing("archive", "orders")
+	cfg.Subjects = []string{"again"}
+	orders, archive := f.stream(on("orders", "orders")), f.stream(cfg)
+	key := f.publish("orders", "orders")
+	f.has(archive, 1)
+	f.send("again", key) // as NATS does when it resumes from too early a sequence
+	f.purge(orders)
+	f.heldBy(key, "archive")
+	require.NoError(t, archive.DeleteMsg(t.Context(), 1))
+	f.until("the second copy holds the blob", func() bool {
+		f.sweep()
+		require.Len(t, f.holds(key), 1)
+		return f.holds(key)[0].Sequence == 2
+	})
+}
+
+func TestCapturedPublishWhoseStreamIsDeletedBeforeItsTTLHoldsForTheRetention(t *testing.T) {
+	f := start(t)
+	f.stream(on("orders", "orders"))
+	key := f.body("orders")
+	f.editHold(key, func(h *ledger.Hold) { h.Published = "orders" })
+	f.send("orders", key)
+	require.NoError(t, f.js.DeleteStream(t.Context(), "orders"))
+	f.expire(key)
+	f.until("the hold is prolonged", func() bool {
+		f.sweep()
+		require.Len(t, f.holds(key), 1)
+		return f.holds(key)[0].Expires > f.Ledger.Now().Add(f.Ledger.Policy.Retention/2)
+	})
+	f.stream(on("orders", "orders"))
+	f.send("orders", key) // as a restore does
+	f.expire(key)
+	f.heldBy(key, "orders")
+}

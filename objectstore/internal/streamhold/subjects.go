@@ -21,15 +21,20 @@ const (
 
 // A subjectLookup finds the streams that store a subject. It is safe to share.
 type subjectLookup struct {
-	cat     *catalog.Catalog
-	mu      sync.Mutex
-	answers map[string]*answer
+	cat       *catalog.Catalog
+	mu        sync.Mutex
+	questions map[string]*question
+}
+
+// A question is asked by one caller at a time. The others read its answer meanwhile.
+type question struct {
+	asking chan struct{}
+	latest atomic.Pointer[answer]
 }
 
 type answer struct {
-	lock    chan struct{}
 	asked   ledger.Time
-	streams atomic.Pointer[[]string] // the last that JetStream named
+	streams []string // the last that JetStream named
 	err     error
 }
 
@@ -47,38 +52,45 @@ func (l *subjectLookup) streams(ctx context.Context, subject string, notBefore l
 }
 
 func (l *subjectLookup) ask(ctx context.Context, filter string, notBefore ledger.Time) ([]string, error) {
-	a := l.answerFor(filter)
-	select {
-	case a.lock <- struct{}{}:
-		defer func() { <-a.lock }()
-	case <-ctx.Done():
-		return *a.streams.Load(), ctx.Err()
-	}
+	q := l.questionAbout(filter)
+	age := func(a *answer) time.Duration { return time.Duration(l.cat.Ledger.Now() - a.asked) }
 	// The sweep asks about old times, so a failure must not be remembered for long.
-	if age := time.Duration(l.cat.Ledger.Now() - a.asked); a.asked < notBefore || a.err != nil && age > prepareAge {
-		if err := jsapi.Sleep(ctx, min(lookupGap, lookupGap-age)); err != nil {
-			return *a.streams.Load(), err
-		}
-		a.asked = l.cat.Ledger.Now()
-		var streams []string
-		if streams, a.err = streamNames(ctx, l.cat.API, filter); a.err == nil {
-			a.streams.Store(&streams)
-		}
+	serves := func(a *answer) bool { return a.asked >= notBefore && (a.err == nil || age(a) <= prepareAge) }
+	a := q.latest.Load()
+	if serves(a) {
+		return a.streams, a.err
 	}
-	return *a.streams.Load(), a.err
+	select {
+	case q.asking <- struct{}{}:
+		defer func() { <-q.asking }()
+	case <-ctx.Done():
+		return a.streams, ctx.Err()
+	}
+	if a = q.latest.Load(); serves(a) {
+		return a.streams, a.err
+	}
+	if err := jsapi.Sleep(ctx, min(lookupGap, lookupGap-age(a))); err != nil {
+		return a.streams, err
+	}
+	next := &answer{asked: l.cat.Ledger.Now()}
+	if next.streams, next.err = streamNames(ctx, l.cat.API, filter); next.err != nil {
+		next.streams = a.streams
+	}
+	q.latest.Store(next)
+	return next.streams, next.err
 }
 
-func (l *subjectLookup) answerFor(filter string) *answer {
+func (l *subjectLookup) questionAbout(filter string) *question {
 	l.mu.Lock()
 	defer l.mu.Unlock()
-	if l.answers == nil || len(l.answers) >= maxLookups {
-		l.answers = map[string]*answer{}
+	if l.questions == nil || len(l.questions) >= maxLookups {
+		l.questions = map[string]*question{}
 	}
-	if l.answers[filter] == nil {
-		l.answers[filter] = &answer{lock: make(chan struct{}, 1)}
-		l.answers[filter].streams.Store(new([]string))
+	if l.questions[filter] == nil {
+		l.questions[filter] = &question{asking: make(chan struct{}, 1)}
+		l.questions[filter].latest.Store(&answer{})
 	}
-	return l.answers[filter]
+	return l.questions[filter]
 }
 
 // streamNames lists the streams whose subjects overlap a filter, or all if it is empty.
