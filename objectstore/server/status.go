@@ -9,6 +9,7 @@ import (
 	"sync"
 
 	"github.com/blobbus/blobbus/objectstore/internal/health"
+	"github.com/blobbus/blobbus/objectstore/internal/ledger"
 	"github.com/blobbus/blobbus/objectstore/internal/wire"
 )
 
@@ -33,16 +34,16 @@ func (c statusCalls) status(ctx context.Context, _ wire.None) (wire.Status, erro
 	)
 	asking.Go(func() { buckets = c.buckets.Status(ctx) })
 	asking.Go(func() { diskErr = c.disk.Check(ctx) })
-	var housekeeper string
+	var term ledger.Term
 	_, ledgerErr := c.cat.Ledger.Sync(ctx)
 	if ledgerErr == nil {
-		housekeeper, ledgerErr = c.cat.Ledger.Election.Housekeeper(ctx)
+		term, ledgerErr = c.cat.Ledger.Election.Current(ctx)
 	}
 	asking.Wait()
 
 	totals := c.cat.Ledger.View.Totals()
 	st := wire.Status{
-		Namespace: c.cat.API.Bus.Namespace(), Housekeeper: housekeeper, HA: c.cat.Ledger.Policy.HasHA, Retention: c.cfg.Retention,
+		Namespace: c.cat.API.Bus.Namespace(), Housekeeper: term.Holder, HA: c.cat.Ledger.Policy.HasHA, Retention: c.cfg.Retention,
 		Blobs: int(totals.Blobs), Holds: int(totals.Holds), Bytes: totals.Bytes, BytesPut: c.committer.BytesPut(),
 		AwaitingCopy: totals.AwaitingCopy, MaxAwaitingCopy: c.cfg.MaxAwaitingCopy,
 		LostCount: int(totals.Lost), Lost: []wire.Key{}, Jobs: c.jobStatuses(), Buckets: buckets,
@@ -58,6 +59,9 @@ func (c statusCalls) status(ctx context.Context, _ wire.None) (wire.Status, erro
 		st.Warnings = append(st.Warnings, "the ledger does not answer, so the counts may be out of date: "+explainSilence(ledgerErr))
 	}
 	st.Warnings = append(st.Warnings, health.Warnings(buckets)...)
+	if term.Trouble != "" {
+		st.Warnings = append(st.Warnings, "housekeeping keeps failing, so some blobs are not freed: "+term.Trouble)
+	}
 	if st.HA || totals.HA > 0 {
 		st.Tiers = append(st.Tiers, wire.TierStatus{Tier: wire.HATier, Bytes: totals.HA, Quota: c.cfg.HAQuota})
 	}

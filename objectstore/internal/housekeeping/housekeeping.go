@@ -46,6 +46,7 @@ type Housekeeper struct {
 	unpurgeable sync.Map // the buckets whose damaged chunks have been warned of
 	scrub       scrubPosition
 	renewal     atomic.Pointer[renewal]
+	trouble     atomic.Value // a string, which the next renewal stores in the lease
 
 	stop    context.CancelFunc
 	running sync.WaitGroup
@@ -138,6 +139,7 @@ func (h *Housekeeper) contend(ctx context.Context) (bool, error) {
 	}
 	return h.ledger.Election.Contend(ctx, h.cat.ID, func(term *ledger.Term, inherited bool) {
 		term.Expires = h.ledger.Now().Add(termTTL)
+		term.Trouble, _ = h.trouble.Load().(string)
 		h.scrub.exchange(term, h.ledger.Now(), inherited)
 	})
 }

@@ -3,7 +3,9 @@ package housekeeping
 import (
 	"context"
 	"errors"
+	"fmt"
 	"slices"
+	"strings"
 	"time"
 
 	"github.com/blobbus/blobbus/bus"
@@ -37,6 +39,8 @@ func (h *Housekeeper) Sweep(ctx context.Context) error {
 }
 
 func (h *Housekeeper) sweepRegularly(ctx context.Context, settled uint64) {
+	defer h.trouble.Store("")
+	succeeded := time.Now()
 	for tried := settled; ctx.Err() == nil; {
 		start := time.Now()
 		revision, err := h.ledger.Sync(ctx)
@@ -49,6 +53,12 @@ func (h *Housekeeper) sweepRegularly(ctx context.Context, settled uint64) {
 			h.cat.Observe("sweep", 0, start, err)
 		}
 		h.logFailure(ctx, "sweep", err)
+		if err == nil {
+			succeeded = time.Now()
+			h.trouble.Store("")
+		} else if time.Since(succeeded) > h.cfg.Grace {
+			h.trouble.Store(fmt.Sprintf("%.500s", strings.ReplaceAll(err.Error(), "\n", "; ")))
+		}
 		_ = jsapi.Sleep(ctx, h.cfg.SweepInterval)
 	}
 }

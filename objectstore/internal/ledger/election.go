@@ -33,6 +33,8 @@ type Term struct {
 	ScrubAt    Time     `msgpack:"scrub_at"`
 	ScrubAfter wire.Key `msgpack:"scrub_after,omitempty"`
 
+	// Trouble says why the holder's sweeps keep failing, for any BlobServer's status.
+	Trouble string `msgpack:"trouble,omitempty"`
 	// LostByNATS is the value of [Health.LostByNATS] that was last reported.
 	LostByNATS uint64 `msgpack:"lost,omitempty"`
 }
@@ -88,11 +90,11 @@ func (e *Election) Contend(ctx context.Context, holder string, edit func(term *T
 	return true, nil
 }
 
-// Housekeeper returns who holds the lease on housekeeping, if anyone.
-func (e *Election) Housekeeper(ctx context.Context) (string, error) {
+// Current returns the lease on housekeeping, which is zero if nobody holds it.
+func (e *Election) Current(ctx context.Context) (Term, error) {
 	term, _, err := read[Term](ctx, e.health.store, HousekeeperKey)
 	if term == nil || term.Expires <= e.health.now() {
-		return "", err
+		return Term{}, err
 	}
-	return term.Holder, nil
+	return *term, nil
 }
