@@ -44,6 +44,7 @@ type putOptions struct {
 	restore  *wire.Restore
 	progress func(done, total int64)
 	naming   nameOptions
+	early    func(Ref)
 }
 
 type readOptions struct {

@@ -220,6 +220,7 @@ func (p *put) upload(ctx context.Context) (info Info, move bool, err error) {
 		up.Progress = func(done int64) { p.progress(done, p.src.size) }
 	}
 
+	up.Started = p.announceEarly(up)
 	abort := wire.Abort{Bucket: up.Bucket, Upload: up.ID, Secret: p.spec.Secret}
 	written, err := p.mover.Write(ctx, up)
 	if err == nil {

@@ -37,6 +37,7 @@ type Reader struct {
 	locations []wire.Location
 	located   bool
 	verified  bool
+	uploading string // the bucket to which the blob may still be on its way
 
 	start, end, at int64 // offsets in the blob
 	download       *chunk.Reader
@@ -67,7 +68,9 @@ func (c *Client) Open(ctx context.Context, blob Locator, opts ...ReadOption) (*R
 	case Ref:
 		r.key, r.size = blob.Key, blob.Size
 		if loc, ok := blob.usableHint(); ok && blob.namespace == c.bus.Namespace() {
-			r.locations = []wire.Location{loc}
+			if r.locations = []wire.Location{loc}; blob.Uploading {
+				r.uploading = loc.Bucket
+			}
 		}
 	default:
 		var err error
@@ -76,7 +79,7 @@ func (c *Client) Open(ctx context.Context, blob Locator, opts ...ReadOption) (*R
 		}
 	}
 	err := wire.CheckKey(r.key)
-	if err == nil && r.locations == nil {
+	if err == nil && (r.locations == nil || r.uploading != "" && (o.offset > 0 || o.length >= 0)) {
 		err = r.locate(wire.Locate{})
 	}
 	if err == nil && r.size == 0 {
@@ -129,11 +132,16 @@ func (c *Client) Get(ctx context.Context, blob Locator, opts ...ReadOption) ([]b
 }
 
 func (r *Reader) locate(req wire.Locate) error {
-	req.Key = r.key
+	req.Key, req.Uploading = r.key, r.uploading
 	found, err := poll[wire.Located](r.ctx, r.c, wire.OpLocate, req)
 	if err != nil {
 		return err
 	}
+	return r.accept(found)
+}
+
+// accept checks what a BlobServer says of the blob, and relies on that from now on.
+func (r *Reader) accept(found wire.Located) error {
 	if r.size >= 0 && found.Size != r.size {
 		return wire.Invalid("blob %s has %d bytes, and %d were expected", r.key, found.Size, r.size)
 	}
@@ -145,7 +153,7 @@ func (r *Reader) locate(req wire.Locate) error {
 			return err
 		}
 	}
-	r.size, r.locations, r.verified, r.located = found.Size, found.Locations, found.Verified, true
+	r.size, r.locations, r.verified, r.located, r.uploading = found.Size, found.Locations, found.Verified, true, ""
 	return nil
 }
 
@@ -244,7 +252,7 @@ func (r *Reader) fill() error {
 			return err
 		}
 	}
-	data, err := r.download.Next(r.ctx)
+	data, err := r.next()
 	if err != nil {
 		r.stop()
 		if chunk.Bad(err) {

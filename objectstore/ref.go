@@ -27,6 +27,10 @@ type Ref struct {
 	// Hold names the hold that [Client.Ack] counts down. If it is empty,
 	// receivers have nothing to acknowledge.
 	Hold string
+	// Uploading is set in a reference from [WithEarlyRef], whose put may not have
+	// finished. Reading the whole blob follows the upload, and ends once the put has
+	// succeeded. Opening a range waits for that first.
+	Uploading bool
 
 	namespace string
 	hint      hint
@@ -63,7 +67,12 @@ func (c *Client) Ref(info Info) Ref {
 func (r Ref) String() string {
 	text := fmt.Sprintf("v=%d ns=%s key=%s size=%d", refVersion, r.namespace, r.Key, r.Size)
 	if h := r.hint; h != (hint{}) {
-		text += fmt.Sprintf(" bucket=%s upload=%s chunk=%d first=%d last=%d", h.bucket, h.upload, h.chunk, h.first, h.last)
+		text += fmt.Sprintf(" bucket=%s upload=%s chunk=%d first=%d", h.bucket, h.upload, h.chunk, h.first)
+		if r.Uploading {
+			text += " uploading=1"
+		} else {
+			text += fmt.Sprintf(" last=%d", h.last)
+		}
 	}
 	if r.Hold != "" {
 		text += " hold=" + wire.Escape(r.Hold)
@@ -122,7 +131,10 @@ func parseRef(text, namespace string) (ref Ref, err error) {
 		err = cmp.Or(err, wire.CheckHold(ref.Hold))
 	}
 	if bucket, ok := fields["bucket"]; ok {
-		ref.hint = hint{bucket, fields["upload"], int(number("chunk", 31)), number("first", 63), number("last", 63)}
+		ref.hint = hint{bucket, fields["upload"], int(number("chunk", 31)), number("first", 63), wire.Unfinished}
+		if ref.Uploading = fields["uploading"] == "1"; !ref.Uploading {
+			ref.hint.last = number("last", 63)
+		}
 		err = cmp.Or(err, ref.hint.location(ref.Size).Check(namespace, ref.Size))
 	}
 	return ref, err

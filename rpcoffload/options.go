@@ -77,6 +77,8 @@ type settings struct {
 	turn        *objectstore.Turn // of a request with one reply
 	direct      bool
 	sealed      bool
+	pipelined   bool
+	sendEarly   func(packed) // sends a pipelined request while its body is being stored
 	role        role
 
 	maxSize   int64
@@ -167,6 +169,14 @@ func Durable() CallOption { return func(s *settings) { s.durable = true } }
 // A publish, a stream's message and a [Durable] body still go to the store.
 // Receivers built on the first release refuse a direct body.
 func Direct() CallOption { return func(s *settings) { s.direct = true } }
+
+// Pipelined sends a request as soon as the first chunk of its stored body is in the
+// store, so that the responder downloads while the requester uploads. On a network
+// that nearly halves the time, but a slow upload holds up the responder's next message.
+//
+// It applies to a request with one reply, unless that is [Durable] or its size is not
+// known beforehand. Receivers built on the first release refuse such a request.
+func Pipelined() CallOption { return func(s *settings) { s.pipelined = true } }
 
 // Sealed encrypts each offloaded body with a key of its own, which travels in
 // the message. Only those who can receive the message can then read the body or

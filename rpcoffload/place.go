@@ -174,6 +174,16 @@ func (c *Client) store(ctx context.Context, s *settings, o outgoing) (p packed, 
 	if s.turn != nil {
 		opts = append(opts, s.turn)
 	}
+	if s.sendEarly != nil && !s.durable && !s.forStream {
+		opts = append(opts, objectstore.WithEarlyRef(func(ref objectstore.Ref) {
+			early := p
+			if early.setBlob(ref); !s.sealed {
+				early.size = ref.Size
+			}
+			early.msg = c.stubFor(o, early.reference)
+			s.sendEarly(early)
+		}))
+	}
 	var info objectstore.Info
 	if o.reader != nil {
 		info, err = c.blobs.Put(ctx, s.job, o.reader, opts...)

@@ -133,7 +133,10 @@ func (r *receiver) admit(ctx context.Context, m *Msg) (err error) {
 		if m.offloaded != nil && m.offloaded.remote != nil && m.stream == nil {
 			m.offloaded.remote.Keep(cmp.Or(r.ttl, defaultTTL))
 		}
-		return m.readable(r.maxSize)
+		if err := m.readable(r.maxSize); err != nil {
+			return err
+		}
+		return r.client.awaitUpload(ctx, m.offloaded)
 	}
 	return m.Load(ctx)
 }

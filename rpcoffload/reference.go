@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"encoding/hex"
 	"fmt"
+	"net/url"
 	"strconv"
 	"strings"
 
@@ -25,7 +26,7 @@ const (
 )
 
 // A reference says where a body waits and how it is wrapped. Version 1 is an
-// [objectstore.Ref]. Version 2 is written only for a direct or a sealed body.
+// [objectstore.Ref]. Version 2 is written only for a direct, a sealed or a pipelined body.
 type reference struct {
 	ref    objectstore.Ref // of a stored body
 	secret string          // of its hold, if that is sealed and counts receivers
@@ -47,7 +48,7 @@ func (r reference) isDirect() bool { return r.source.Subject != "" }
 
 // encode returns the value of the header. It can hold secrets.
 func (r reference) encode(namespace string) string {
-	if !r.isDirect() && !r.isWrapped() && r.secret == "" {
+	if !r.isDirect() && !r.isWrapped() && r.secret == "" && !r.ref.Uploading {
 		return r.ref.String()
 	}
 	fields := []string{"v=2", "ns=" + namespace}
@@ -73,6 +74,7 @@ func (r reference) encode(namespace string) string {
 		add(true, "seal", hex.EncodeToString(r.key[:]))
 	}
 	add(r.secret != "", "secret", r.secret)
+	add(r.secret == "" && r.ref.Hold != "", "hold", url.PathEscape(r.ref.Hold))
 	return strings.Join(fields, " ")
 }
 
@@ -172,6 +174,8 @@ func parseFields(text string, b *bus.Bus) (r reference, stored string, err error
 	}
 	if has("secret") {
 		r.secret = hex.EncodeToString(binary("secret", secretSize))
+	} else if has("hold") && !has("seal") {
+		stored += " hold=" + fields["hold"]
 	}
 	if r.size == unknownSize || r.wrapped == unknownSize {
 		err = cmp.Or(err, invalid("it lacks the size of its stored body"))

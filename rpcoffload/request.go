@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"io"
 	"iter"
+	"regexp"
 	"time"
 
 	"github.com/nats-io/nats.go"
@@ -90,19 +91,21 @@ func (c *Client) request(ctx context.Context, o outgoing, opts []CallOption) (_ 
 		return nil, nats.ErrInvalidContext
 	}
 	var p packed
-	msg := o.asItIs()
-	if ctx.Err() != nil || !c.small(o, opts) {
+	var raw *nats.Msg
+	if ctx.Err() == nil && c.small(o, opts) {
+		raw, err = c.roundTrip(ctx, 0, o.asItIs())
+	} else {
 		s := c.defaults.forOne(roleRequest, opts)
 		var end func(error)
 		ctx, end = s.traceSending(ctx, StepRequest, &o)
 		s.turn = c.blobs.NewTurn(o.subject)
 		defer func() { s.turn.End(err); end(err) }()
-		if p, err = c.packRequest(ctx, s, o); err != nil {
-			return nil, err
+		if s.pipelined {
+			p, raw, err = c.exchangeEarly(ctx, s, o)
+		} else if p, err = c.packRequest(ctx, s, o); err == nil {
+			raw, err = c.awaitReply(ctx, p)
 		}
-		msg = *p.msg
 	}
-	raw, err := c.awaitReply(ctx, p, msg)
 	if err != nil {
 		c.abandon(p)
 		return nil, err
@@ -112,7 +115,8 @@ func (c *Client) request(ctx context.Context, o outgoing, opts []CallOption) (_ 
 
 // awaitReply makes the round trip, which ends early if p is a direct body that
 // can no longer reach its receiver.
-func (c *Client) awaitReply(ctx context.Context, p packed, msg nats.Msg) (*nats.Msg, error) {
+func (c *Client) awaitReply(ctx context.Context, p packed) (*nats.Msg, error) {
+	msg := *p.msg
 	if p.served == nil {
 		return c.roundTrip(ctx, 0, msg)
 	}
@@ -134,6 +138,10 @@ func (c *Client) awaitReply(ctx context.Context, p packed, msg nats.Msg) (*nats.
 // body, since it may still be reading it. But one that reports a failure may not
 // have understood the reference, so then the requester frees it.
 func (c *Client) takeReply(ctx context.Context, subject string, raw *nats.Msg, request packed, opts []CallOption) (*Msg, error) {
+	if request.served != nil && isPubAck(raw.Data) {
+		c.abandon(request)
+		return nil, invalid("a stream has stored the request on %s, and cannot keep its direct body: send it without Direct", subject)
+	}
 	r := c.defaults.derive(opts)
 	reply, err := r.takeReplyTo(ctx, subject, raw)
 	switch err = blameResponder(err); {
@@ -147,6 +155,11 @@ func (c *Client) takeReply(ctx context.Context, subject string, raw *nats.Msg, r
 	}
 	return reply, withContextErr(ctx, err)
 }
+
+// isPubAck recognises a stream's acknowledgement by its exact shape.
+func isPubAck(data []byte) bool { return pubAckPattern.Match(data) }
+
+var pubAckPattern = regexp.MustCompile(`^\{"stream":"[^"]+",( ?"domain":"[^"]+",)? ?"seq":\d+(, ?"duplicate": ?true)?\}$`)
 
 // small reports whether a call has nothing to do but pass o to nats.go.
 func (c *Client) small(o outgoing, opts []CallOption) bool {

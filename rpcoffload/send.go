@@ -166,14 +166,19 @@ func (c *Client) offload(ctx context.Context, s *settings, o outgoing) (packed, 
 		c.abandon(p) // The caller gave up during the upload, and the message was never sent.
 		return packed{}, err
 	}
-	header := make(nats.Header, len(o.header)+1)
-	maps.Copy(header, o.header)
-	header.Set(objectstore.RefHeader, p.encode(c.blobs.Bus().Namespace()))
-	p.msg = &nats.Msg{Subject: o.subject, Reply: o.reply, Header: header, Data: []byte(stub)}
+	p.msg = c.stubFor(o, p.reference)
 	if p.served != nil && s.role == roleReply && o.reply == "" {
 		p.msg.Reply = p.source.Subject // If the requester has gone, NATS says so there.
 	}
 	return p, nil
+}
+
+// stubFor returns o with a reference in place of its body.
+func (c *Client) stubFor(o outgoing, r reference) *nats.Msg {
+	header := make(nats.Header, len(o.header)+1)
+	maps.Copy(header, o.header)
+	header.Set(objectstore.RefHeader, r.encode(c.blobs.Bus().Namespace()))
+	return &nats.Msg{Subject: o.subject, Reply: o.reply, Header: header, Data: []byte(stub)}
 }
 
 // checkSendable finds, before a long upload, what nats.go would refuse after it.

@@ -38,8 +38,11 @@ func (c lookupCalls) stat(ctx context.Context, req wire.Target) (wire.Info, erro
 // finds no chunks and asks again for a fresh answer.
 func (c lookupCalls) locate(ctx context.Context, req wire.Locate) (wire.Located, error) {
 	var err error
+	if req.Uploading != "" {
+		err = c.committer.AwaitUpload(ctx, req.Key, req.Uploading)
+	}
 	r := c.cat.Ledger.View.Peek(req.Key).Record
-	if req.Fresh || !r.Live() || r.Lost || r.Size == 0 {
+	if err == nil && (req.Fresh || !r.Live() || r.Lost || r.Size == 0) {
 		r, err = c.cat.Get(ctx, req.Key)
 	}
 	touch := func(r *ledger.Record) (*ledger.Record, error) {

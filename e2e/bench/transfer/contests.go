@@ -5,6 +5,7 @@ import (
 	"time"
 
 	"github.com/blobbus/blobbus/objectstore"
+	"github.com/blobbus/blobbus/rpcoffload"
 )
 
 const (
@@ -41,6 +42,7 @@ func headline(s settings) []contest {
 		all = append(all,
 			contest{work: "request, " + sizeName(size), rounds: 21, ours: run(offload(false)), peers: []peer{
 				{"claim check", 1.6, run(claimCheck(onDisk))}, {"claim check in memory", 0, run(claimCheck(inMemory))}, {"relay, no storage", 0, run(relay)}}},
+			contest{work: "pipelined request, " + sizeName(size), rounds: 15, ours: run(stored(rpcoffload.Pipelined())), peers: []peer{{"claim check", 1.6, run(claimCheck(onDisk))}}},
 			contest{work: "request, " + sizeName(size) + ", tuned NATS", site: site{tuned: true}, rounds: 15, ours: run(offload(false)), peers: []peer{
 				{"claim check", 0, run(claimCheck(onDisk))}}})
 	}
@@ -60,7 +62,9 @@ func headline(s settings) []contest {
 	)
 	all = append(all, throughStreams(sustain)...)
 	all = append(all, contest{work: "request, " + sizeName(medium) + ", limited link", site: limited, rounds: 5,
-		ours: once(offload(false), randomBytes(medium)), peers: claimPeer(1.5, randomBytes(medium))})
+		ours: once(offload(false), randomBytes(medium)), peers: claimPeer(1.5, randomBytes(medium))},
+		contest{work: "pipelined request, " + sizeName(medium) + ", limited link", site: limited, rounds: 5,
+			ours: once(stored(rpcoffload.Pipelined()), randomBytes(medium)), peers: claimPeer(1.5, randomBytes(medium))})
 	for _, c := range []struct {
 		name   string
 		body   payload

@@ -22,6 +22,9 @@ const (
 	leaderChunks = 32
 )
 
+// ErrNotYet means that the next chunk of an unfinished upload is not there.
+var ErrNotYet = errors.New("the chunk has not been stored yet")
+
 // A fetcher reads consecutive chunks of one copy by batched direct get, ahead
 // of its caller and with no consumer.
 type fetcher struct {
@@ -78,7 +81,10 @@ func (f *fetcher) next(ctx context.Context) (plain []byte, err error) {
 	if useLeader {
 		f.byLeader--
 	} else {
-		if msg, err = f.direct(ctx); err == nil {
+		if msg, err = f.direct(ctx); err == nil && msg.Seq == 0 && f.loc.Last == wire.Unfinished {
+			f.forget()
+			return nil, ErrNotYet
+		} else if err == nil {
 			plain, err = f.unpack(msg, f.loc.Upload, f.position, length)
 		}
 		// A replica may be behind or frozen. Only the leader can say that a
@@ -94,7 +100,7 @@ func (f *fetcher) next(ctx context.Context) (plain []byte, err error) {
 			plain, err = f.unpack(msg, f.loc.Upload, f.position, length)
 		}
 	}
-	if err == nil && f.position == f.loc.Chunks(f.size)-1 && msg.Seq != f.loc.Last {
+	if err == nil && f.position == f.loc.Chunks(f.size)-1 && msg.Seq != f.loc.Last && f.loc.Last != wire.Unfinished {
 		err = bus.Errorf(wire.ErrCorrupt, "the copy does not end at chunk %d", f.position)
 	}
 	if err != nil {

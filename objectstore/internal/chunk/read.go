@@ -30,8 +30,18 @@ type Reader struct {
 	Download
 	m       *Mover
 	fetcher *fetcher
-	failed  map[string]error // by upload, since the last progress
+	failed  map[place]error // since the last progress
 }
+
+// A place tells copies apart. A reference's hint may name the right upload in the
+// wrong place, and its failure says nothing about the copy that the ledger names.
+type place struct {
+	bucket, upload string
+	chunkSize      int
+	first, last    uint64
+}
+
+func placeOf(l wire.Location) place { return place{l.Bucket, l.Upload, l.ChunkSize, l.First, l.Last} }
 
 // Read begins a download. It uses the network only in Next.
 func (m *Mover) Read(d Download) *Reader { return &Reader{Download: d, m: m} }
@@ -56,22 +66,22 @@ func (r *Reader) Next(ctx context.Context) ([]byte, error) {
 		}
 		r.Locations, relocated = locations, true
 		if transient {
-			for upload, cause := range r.failed {
+			for failed, cause := range r.failed {
 				// Those that failed go last, and get another try.
-				r.demote(upload)
+				r.demote(failed)
 				if !Bad(cause) {
-					delete(r.failed, upload)
+					delete(r.failed, failed)
 				}
 			}
-		} else if !slices.ContainsFunc(locations, func(l wire.Location) bool { return r.failed[l.Upload] == nil }) {
+		} else if !slices.ContainsFunc(locations, func(l wire.Location) bool { return r.failed[placeOf(l)] == nil }) {
 			return nil, err
 		}
 	}
 	return nil, io.EOF
 }
 
-func (r *Reader) demote(upload string) {
-	if i := slices.IndexFunc(r.Locations, func(l wire.Location) bool { return l.Upload == upload }); i >= 0 {
+func (r *Reader) demote(failed place) {
+	if i := slices.IndexFunc(r.Locations, func(l wire.Location) bool { return placeOf(l) == failed }); i >= 0 {
 		r.Locations = slices.Concat(r.Locations[:i], r.Locations[i+1:], r.Locations[i:i+1])
 	}
 }
@@ -80,12 +90,15 @@ func (r *Reader) demote(upload string) {
 func (r *Reader) tryCopies(ctx context.Context) (data []byte, failure error) {
 	failure = wire.ErrCorrupt
 	for _, loc := range r.Locations {
-		err := r.failed[loc.Upload]
+		err := r.failed[placeOf(loc)]
 		if err == nil {
 			if data, err = r.read(ctx, loc); err == nil {
 				// A copy that is bad here may be the good one further on.
 				clear(r.failed)
 				return data, nil
+			}
+			if errors.Is(err, ErrNotYet) {
+				return nil, err
 			}
 			r.Close()
 			err = fmt.Errorf("bucket %s: %w", loc.Bucket, err)
@@ -96,10 +109,10 @@ func (r *Reader) tryCopies(ctx context.Context) (data []byte, failure error) {
 				r.Damaged(loc, err)
 			}
 			if r.failed == nil {
-				r.failed = map[string]error{}
+				r.failed = map[place]error{}
 			}
-			r.failed[loc.Upload] = err
-			r.demote(loc.Upload)
+			r.failed[placeOf(loc)] = err
+			r.demote(placeOf(loc))
 		}
 		if Bad(failure) {
 			failure = err

@@ -44,6 +44,7 @@ type Upload struct {
 
 	MakeRoom func(context.Context) bool // may be nil
 	Progress func(stored int64)         // may be nil; called on Write's goroutine
+	Started  func(first uint64)         // likewise, with the sequence of the first chunk
 }
 
 // Written describes a finished upload.
@@ -333,6 +334,9 @@ func (w *writer) stored(seq uint64) error {
 	w.written.Location.Stored += int64(len(p.stored))
 	p.release()
 	w.done(p)
+	if w.Started != nil && p.position == 0 {
+		w.Started(seq)
+	}
 	if w.Progress != nil {
 		w.Progress(w.written.Size)
 	}

@@ -220,6 +220,9 @@ type Locate struct {
 	Key    Key  `msgpack:"key"`
 	Fresh  bool `msgpack:"fresh,omitempty"`  // ask the ledger's leader
 	Verify bool `msgpack:"verify,omitempty"` // wait until an artifact is known to match its key
+	// Uploading names the bucket to which a message may still be on its way. The call
+	// is then pending for as long as that upload makes progress.
+	Uploading string `msgpack:"uploading,omitempty"`
 }
 
 // Located answers Locate, local copy first.

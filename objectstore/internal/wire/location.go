@@ -3,6 +3,7 @@ package wire
 import (
 	"fmt"
 	"hash/crc32"
+	"math"
 	"regexp"
 	"strings"
 	"time"
@@ -98,6 +99,9 @@ type Location struct {
 	Stored int64    `msgpack:"stored"`
 	Codec  Codec    `msgpack:"codec,omitempty"` // set if any chunk is compressed
 }
+
+// Unfinished stands for the last sequence of an upload that is still under way.
+const Unfinished = math.MaxInt64
 
 // Chunks returns how many chunks hold a blob of this size: at least one.
 func (l Location) Chunks(size int64) int {

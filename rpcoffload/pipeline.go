@@ -1,0 +1,64 @@
+package rpcoffload
+
+import (
+	"context"
+	"errors"
+	"sync"
+
+	"github.com/nats-io/nats.go"
+
+	"github.com/blobbus/blobbus/objectstore"
+	"github.com/blobbus/blobbus/rpcoffload/internal/failure"
+)
+
+// exchangeEarly packs a [Pipelined] request and returns its reply. The request goes
+// out as soon as the store has a reference for it.
+//
+// A receiver hands a message over only once its body is committed. So if the upload
+// fails, or moves to another bucket, the early request has reached no handler.
+func (c *Client) exchangeEarly(ctx context.Context, s *settings, o outgoing) (p packed, raw *nats.Msg, err error) {
+	ctx, cancel := context.WithCancel(ctx)
+	defer cancel()
+	var early packed
+	var sendErr error
+	var awaiting sync.WaitGroup
+	s.sendEarly = func(first packed) {
+		early = first
+		awaiting.Go(func() {
+			if raw, sendErr = c.awaitReply(ctx, first); sendErr != nil {
+				cancel() // Nobody is going to read the rest.
+			}
+		})
+	}
+	if p, err = c.packRequest(ctx, s, o); err != nil {
+		cancel()
+	}
+	awaiting.Wait()
+	switch {
+	case err != nil:
+		c.defaults.discard(raw)
+		if sendErr != nil && errors.Is(err, context.Canceled) {
+			err = sendErr
+		}
+		return p, nil, err
+	case early.msg == nil:
+	case early.ref.Key == p.ref.Key || sendErr != nil:
+		return p, raw, sendErr
+	case !failure.Is(raw.Header, raw.Data):
+		// The first upload's commit seemed to fail, and had not.
+		c.abandon(p)
+		return early, raw, nil
+	}
+	raw, err = c.awaitReply(ctx, p)
+	return p, raw, err
+}
+
+// awaitUpload returns once the body of a pipelined request is committed. Until then it
+// can be neither acknowledged nor forwarded.
+func (c *Client) awaitUpload(ctx context.Context, o *offloaded) error {
+	if o == nil || !o.ref.Uploading {
+		return nil
+	}
+	_, err := c.blobs.Get(ctx, o.ref, objectstore.WithRange(0, 0))
+	return err
+}
