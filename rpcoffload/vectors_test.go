@@ -62,6 +62,10 @@ func TestVectorsOfReferencesAndDirectBodies(t *testing.T) {
 			require.NotContains(t, err.Error(), "0001020304", c.Name)
 			continue
 		}
+		if strings.Contains(c.Text, "uploading=1") {
+			require.ErrorIs(t, err, objectstore.ErrNotFound, "it is understood, and nobody is uploading it")
+			continue
+		}
 		require.NoError(t, err, c.Name)
 		require.Equal(t, c.Size, m.Size(), c.Name)
 	}

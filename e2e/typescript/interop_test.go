@@ -123,6 +123,18 @@ func TestEachPatternCarriesEachKindOfBodyBothWays(t *testing.T) {
 	}
 }
 
+func TestTypeScriptAnswersPipelinedRequests(t *testing.T) {
+	t.Parallel()
+	needNode(t)
+	p := startPair(t, install(t))
+	for _, kind := range []string{"stored pipelined", "stored pipelined sealed"} {
+		for _, pattern := range []string{"request", "service", "streaming"} {
+			p.requireDelivery(t, p.golang, p.ts, pattern, kind, 20*size)
+			p.requireNoLeak(t)
+		}
+	}
+}
+
 // compressible returns runs of new bytes, and copies of every length and distance.
 func compressible(size int) []byte {
 	random := rand.New(rand.NewPCG(1, 2))

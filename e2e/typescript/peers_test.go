@@ -77,6 +77,9 @@ func optionsFor(kind string) (opts []rpcoffload.CallOption) {
 	if strings.Contains(kind, "sealed") {
 		opts = append(opts, rpcoffload.Sealed())
 	}
+	if strings.Contains(kind, "pipelined") {
+		opts = append(opts, rpcoffload.Pipelined())
+	}
 	return append(opts, rpcoffload.WithCompression(strings.Contains(kind, "compressed")))
 }
 

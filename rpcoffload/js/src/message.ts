@@ -89,8 +89,12 @@ export class Received {
 
   /** @internal Loads the body or, for a streaming receiver, checks what can be checked without it. */
   async admit(signal?: AbortSignal): Promise<void> {
-    if (this.#body instanceof Error || !this.receiver.settings.streaming) await this.load({ signal });
-    else this.remote?.accept();
+    if (this.#body instanceof Error || !this.receiver.settings.streaming) {
+      await this.load({ signal });
+      return;
+    }
+    this.remote?.accept();
+    await this.remote?.awaitUpload(signal);
   }
 }
 

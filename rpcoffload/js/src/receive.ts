@@ -5,7 +5,7 @@ import { Puller } from "./direct/pull.js";
 import { OffloadError, toError } from "./errors.js";
 import { type ClientOptions, DEFAULT_TTL } from "./options.js";
 import type { Transport } from "./send.js";
-import { download } from "./store/download.js";
+import { download, locate } from "./store/download.js";
 import { childOf } from "./waiting.js";
 import { type Content, decodeFailure, hasMagic, isPlain, isStub, REF_HEADER } from "./wire/marks.js";
 import { parseReference, type Reference } from "./wire/reference.js";
@@ -89,6 +89,11 @@ export class RemoteBody {
     if (this.#ack === "sent")
       throw new OffloadError("not_found", "the direct body has been acknowledged, and cannot be read again");
     this.#puller ??= new Puller(this.receiver.transport.link, this.ref, this.receiver.settings.ttl ?? DEFAULT_TTL);
+  }
+
+  /** Waits until the body of a pipelined request is committed. Until then it cannot be acknowledged. */
+  async awaitUpload(signal?: AbortSignal): Promise<void> {
+    if ("key" in this.ref && this.ref.uploading) await locate(this.receiver.transport.store.server, this.ref, signal);
   }
 
   async load(signal?: AbortSignal): Promise<Uint8Array> {

@@ -32,6 +32,7 @@ test("references are accepted and refused as the vectors say", () => {
     }
     const ref = parseReference("blobbus", line);
     assert.equal(ref.size ?? -1, size, name);
+    if ("uploading" in ref) continue; // This client reads such a reference, and never writes one.
     assert.deepEqual(parseReference("blobbus", formatReference("blobbus", ref)), ref, name);
   }
 });

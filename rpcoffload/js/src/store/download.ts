@@ -21,7 +21,7 @@ export async function* download(
     let offset = 0;
     let backoff = new Backoff();
     for (let located = !ref.hint; ; located = true) {
-      const locations = ref.hint && !located ? [ref.hint] : await locate(server, ref.key, size, signal);
+      const locations = ref.hint && !located ? [ref.hint] : await locate(server, ref, signal);
       const start = offset;
       let passing: unknown;
       for (const location of locations) {
@@ -41,7 +41,7 @@ export async function* download(
       } else if (passing) {
         await backoff.again(passing, signal);
       } else if (located) {
-        await locate(server, ref.key, size, signal); // The body may have been deleted, and not damaged.
+        await locate(server, ref, signal); // The body may have been deleted, and not damaged.
         throw new OffloadError("lost", `every copy of ${ref.key} is damaged at byte ${offset}`);
       }
     }
@@ -50,10 +50,13 @@ export async function* download(
   }
 }
 
-async function locate(server: BlobServer, key: string, size: number, signal: AbortSignal): Promise<Location[]> {
+/** Returns a body's copies, once its upload has been committed. */
+export async function locate(server: BlobServer, ref: StoredReference, signal?: AbortSignal): Promise<Location[]> {
+  const { key, uploading } = ref;
+  const size = ref.wrapped ?? ref.size;
   const found = await server.call<{ size?: number; locations?: Location[] | null }>(
     "locate",
-    { key, fresh: true },
+    { key, fresh: true, uploading },
     signal,
   );
   if ((found.size ?? 0) !== size)

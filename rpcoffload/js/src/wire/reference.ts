@@ -23,6 +23,8 @@ export interface StoredReference extends Wrapping {
   key: string;
   size: number;
   hint?: Location;
+  /** The bucket to which the body of a pipelined request may still be on its way. */
+  uploading?: string;
   hold?: string;
   secret?: string;
 }
@@ -96,7 +98,7 @@ export function parseReference(namespace: string, line: string): Reference {
   if (fields.get("ns") !== namespace)
     invalid(`is not in the namespace "${namespace}": give sender and receiver the same one`);
   if (version === 1) for (const name of ["source", "encoding", "seal", "secret"]) fields.delete(name);
-  else fields.delete("hold");
+  else if (fields.has("seal")) fields.delete("hold");
 
   const ref = fields.has("source") ? parseDirect(namespace, fields) : parseStored(namespace, fields);
   if (fields.has("encoding")) ref.encoding = "gzip";
@@ -111,10 +113,13 @@ export function parseReference(namespace: string, line: string): Reference {
 function parseStored(namespace: string, fields: Fields): StoredReference {
   const key = fields.text("key", /^(?![.-])(?:[\w.-]|%[0-9A-F]{2})+\/message-[0-9a-f]{24}$/);
   const ref: StoredReference = { key, size: fields.bytes("size") };
-  if (["bucket", "upload", "chunk", "first", "last"].some((name) => fields.has(name))) {
+  const bucket = () => fields.text("bucket", new RegExp(`^${namespace}_(messages|memory)_(\\d+|ha)$`));
+  if (fields.get("uploading") === "1") {
+    ref.uploading = bucket();
+  } else if (["bucket", "upload", "chunk", "first", "last"].some((name) => fields.has(name))) {
     const first = fields.number("first", 1);
     const hint = {
-      bucket: fields.text("bucket", new RegExp(`^${namespace}_(messages|memory)_(\\d+|ha)$`)),
+      bucket: bucket(),
       upload: fields.text("upload", /^[0-9a-f]{24}$/),
       chunk: fields.number("chunk", 1024, MiB),
       first,
