@@ -10,7 +10,9 @@ const (
 	// A line is limited once time-outs outnumber answers by this much.
 	maxStrikes = 4
 	minLimit   = 4
-	// limitFor is how long a limit lasts after the latest time-out.
+	// So many answers in a row must show a growing backlog to limit a line before that.
+	backlogSigns = 4
+	// limitFor is how long a limit lasts after the latest time-out or backlog.
 	limitFor = time.Minute
 )
 
@@ -18,7 +20,7 @@ const (
 // too many under way each is reached just as its caller gives up.
 //
 // Many slow responders look like one with a backlog, so a line has no limit until
-// requests time out. From then on it follows TCP: a time-out halves the number
+// requests time out, or their answers show that they will. From then on it follows TCP: a time-out halves the number
 // of requests under way, and an answer with time to spare raises it by one.
 //
 // A nil line is that of an upload which is no request.
@@ -28,6 +30,10 @@ type line struct {
 	limit            int
 	limitedUntil     time.Time
 	latency          time.Duration // from the start of a turn to the answer, lately
+
+	lastSent, lastAnswer time.Time     // of the request that was answered last
+	signs                int           // of a backlog, in a row
+	signsTook            time.Duration // the time in which those answers came
 }
 
 func (l *line) full(now time.Time) bool {
@@ -44,10 +50,27 @@ func (l *line) patience(timeout time.Duration) time.Duration {
 	return max(timeout-needed, timeout/10)
 }
 
+// watchBacklog takes in the answer to a request that was sent at some time. A responder
+// with a growing backlog answers in order, and at less than half the pace of the
+// requests. If it cannot reach them all in time at that pace, the line is limited.
+func (l *line) watchBacklog(sent time.Time, timeout time.Duration, now time.Time) {
+	arrival, service := sent.Sub(l.lastSent), now.Sub(l.lastAnswer)
+	first := l.lastAnswer.IsZero()
+	if l.lastSent, l.lastAnswer = sent, now; first || arrival < 0 || arrival >= service/2 {
+		l.signs, l.signsTook = 0, 0
+		return
+	}
+	l.signs, l.signsTook = l.signs+1, l.signsTook+service
+	if pace := l.signsTook / time.Duration(l.signs); l.signs >= backlogSigns && pace*time.Duration(l.tickets) > timeout {
+		l.limit, l.limitedUntil = max(minLimit, int(timeout/3/pace)), now.Add(limitFor)
+	}
+}
+
 // learn takes in how a request ended.
-func (l *line) learn(outcome wire.TurnState, took, timeout time.Duration, now time.Time) {
-	switch outcome {
+func (l *line) learn(outcome wire.TurnState, t *ticket, now time.Time) {
+	switch took, timeout := now.Sub(t.started), t.Timeout; outcome {
 	case wire.TurnAnswered:
+		l.watchBacklog(t.uploaded, timeout, now)
 		l.strikes = max(0, l.strikes-1)
 		l.latency += (took - l.latency) / 4
 		if took < timeout/3 {

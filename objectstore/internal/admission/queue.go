@@ -50,10 +50,12 @@ type Queue struct {
 
 type ticket struct {
 	wire.Ticket
-	window                 int64
-	line                   *line // nil unless it is a request's
-	heard, giveUp, started time.Time
-	turn                   chan struct{} // closed when it starts
+	window            int64
+	line              *line // nil unless it is a request's
+	heard             time.Time
+	giveUp, deadline  time.Time // zero if the writer has no deadline
+	started, uploaded time.Time
+	turn              chan struct{} // closed when it starts
 }
 
 // New returns an empty queue. Room says how many more bytes the local tier can
@@ -107,7 +109,10 @@ func (q *Queue) enter(req wire.Ticket, size int64, now time.Time) (*ticket, erro
 			t.line = q.lines[req.Subject]
 			t.line.tickets++
 		}
-		t.giveUp = now.Add(t.line.patience(req.Timeout))
+		t.giveUp, t.deadline = now.Add(t.line.patience(req.Timeout)), now.Add(req.Timeout)
+	}
+	if t.line.full(now) {
+		q.swept = time.Time{} // Do not wait behind requests that are over.
 	}
 	q.tickets[req.ID], q.waiting = t, append(q.waiting, t)
 	return t, nil
@@ -144,12 +149,10 @@ func (q *Queue) Hear(news wire.TurnNews, now time.Time) {
 	switch t.heard = now; news.State {
 	case wire.TurnAlive:
 	case wire.TurnUploaded:
+		t.uploaded = now
 		q.endUpload(t)
 	default:
-		if t.line != nil && !t.started.IsZero() {
-			t.line.learn(news.State, now.Sub(t.started), t.Timeout, now)
-		}
-		q.remove(t)
+		q.end(t, news.State, now)
 	}
 	q.advance(now)
 }
@@ -181,7 +184,8 @@ func (q *Queue) advance(now time.Time) {
 	})
 }
 
-// expire ends head starts, and once a second drops the tickets of dead writers.
+// expire ends head starts, and once a second drops the tickets of writers that
+// have died or run out of time.
 func (q *Queue) expire(now time.Time) {
 	for len(q.uploading) > 0 && now.Sub(q.uploading[0].started) >= headStart {
 		q.inFlight, q.uploading = q.inFlight-q.uploading[0].window, q.uploading[1:]
@@ -193,8 +197,17 @@ func (q *Queue) expire(now time.Time) {
 	for _, t := range q.tickets {
 		if now.Sub(t.heard) > lapseAfter {
 			q.remove(t)
+		} else if !t.started.IsZero() && !t.deadline.IsZero() && now.After(t.deadline) {
+			q.end(t, wire.TurnTimedOut, now) // The news of that may have overtaken the ticket.
 		}
 	}
+}
+
+func (q *Queue) end(t *ticket, outcome wire.TurnState, now time.Time) {
+	if t.line != nil && !t.started.IsZero() {
+		t.line.learn(outcome, t, now)
+	}
+	q.remove(t)
 }
 
 func (q *Queue) endUpload(t *ticket) {

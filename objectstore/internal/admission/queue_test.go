@@ -102,6 +102,40 @@ func TestRequestsAreLimitedOnlyWhileTheyTimeOut(t *testing.T) {
 	require.Equal(t, 10, started(later))
 }
 
+func TestBacklogLimitsALineBeforeAnyTimeOutAndSlowRespondersDoNot(t *testing.T) {
+	const timeout, arrival = 5 * time.Second, 10 * time.Millisecond
+	for name, c := range map[string]struct {
+		callers, admitted int
+		pace              time.Duration
+		order             []int
+	}{
+		"one responder that falls behind":    {100, 0, 100 * time.Millisecond, []int{0, 1, 2, 3, 4}},
+		"one that will reach all in time":    {40, 1, 100 * time.Millisecond, []int{0, 1, 2, 3, 4}},
+		"many that each take the same time":  {100, 1, arrival, []int{0, 1, 2, 3, 4}},
+		"many that each take their own time": {100, 1, 100 * time.Millisecond, []int{7, 0, 60, 3, 31}},
+	} {
+		r, request := newRig(t, math.MaxInt64), wire.Ticket{Subject: "work", Timeout: timeout}
+		tickets := r.ask(c.callers, request)
+		for _, sent := range tickets {
+			r.now = r.now.Add(arrival)
+			r.tell(wire.TurnUploaded, sent)
+		}
+		for _, i := range c.order {
+			r.now = r.now.Add(c.pace)
+			r.tell(wire.TurnAnswered, tickets[i])
+		}
+		require.Equal(t, c.admitted, started(r.ask(1, request)), name)
+	}
+}
+
+func TestRequestsPastTheirDeadlineHoldUpNobody(t *testing.T) {
+	r, request := newRig(t, math.MaxInt64), wire.Ticket{Subject: "work", Timeout: time.Millisecond}
+	tickets := r.ask(slots, request)
+	r.tell(wire.TurnTimedOut, tickets[:maxStrikes]...)
+	r.now = r.now.Add(2 * request.Timeout)
+	require.Equal(t, 1, started(r.ask(1, request)))
+}
+
 func TestQueueIsBounded(t *testing.T) {
 	r := newRig(t, math.MaxInt64)
 	r.ask(slots+MaxWaiting, wire.Ticket{})
