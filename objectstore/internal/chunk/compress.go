@@ -29,7 +29,7 @@ func (k *compressor) compress(p *outgoing) wire.Codec {
 	packed := k.m.codecs.compress(k.codec, p.buffers[1][:], p.plain)
 	took, saved := time.Since(start), len(p.plain)-len(packed)
 	shrinks := saved > len(p.plain)/10
-	if shrinks && (k.codec != wire.MinLZ || k.beatsLink(len(p.plain), took)) {
+	if shrinks && k.beatsLink(len(p.plain), took) {
 		k.pause = 0
 	} else {
 		k.pause = min(2*k.pause+4, 64)
@@ -44,7 +44,6 @@ func (k *compressor) compress(p *outgoing) wire.Codec {
 
 // beatsLink reports whether compressing a chunk is quicker than sending it as
 // it is. One chunk is compressed while another travels, so that is all it takes.
-// Logs are not asked: they are compressed to save space too.
 func (k *compressor) beatsLink(size int, took time.Duration) bool {
 	k.m.compression.observe(size, took)
 	link := k.m.link.cost.Load()

@@ -20,6 +20,9 @@ const (
 	// leaderChunks is how many chunks come from the leader after a replica went
 	// silent, since the same one may well be asked again.
 	leaderChunks = 32
+	// followWindow is the read window behind an upload that is under way. The reader
+	// falls that far behind the writer, so it is small.
+	followWindow = 1 << 20
 )
 
 // ErrNotYet means that the next chunk of an unfinished upload is not there.
@@ -70,6 +73,8 @@ func (m *Mover) fetch(loc wire.Location, size, from, to int64) *fetcher {
 	return f
 }
 
+func (f *fetcher) unfinished() bool { return f.loc.Last == wire.Unfinished }
+
 // offset is where the next chunk begins in the blob.
 func (f *fetcher) offset() int64 { return int64(f.position) * int64(f.loc.ChunkSize) }
 
@@ -81,10 +86,11 @@ func (f *fetcher) next(ctx context.Context) (plain []byte, err error) {
 	if useLeader {
 		f.byLeader--
 	} else {
-		if msg, err = f.direct(ctx); err == nil && msg.Seq == 0 && f.loc.Last == wire.Unfinished {
-			f.forget()
+		if msg, err = f.direct(ctx); err == nil && f.unfinished() && msg.Seq < f.seq {
+			f.forget() // It is a status, or an earlier chunk that askedSeq's guess has found.
 			return nil, ErrNotYet
-		} else if err == nil {
+		}
+		if err == nil {
 			plain, err = f.unpack(msg, f.loc.Upload, f.position, length)
 		}
 		// A replica may be behind or frozen. Only the leader can say that a
@@ -100,7 +106,7 @@ func (f *fetcher) next(ctx context.Context) (plain []byte, err error) {
 			plain, err = f.unpack(msg, f.loc.Upload, f.position, length)
 		}
 	}
-	if err == nil && f.position == f.loc.Chunks(f.size)-1 && msg.Seq != f.loc.Last && f.loc.Last != wire.Unfinished {
+	if err == nil && f.position == f.loc.Chunks(f.size)-1 && msg.Seq != f.loc.Last && !f.unfinished() {
 		err = bus.Errorf(wire.ErrCorrupt, "the copy does not end at chunk %d", f.position)
 	}
 	if err != nil {
@@ -170,6 +176,9 @@ func (f *fetcher) batched(ctx context.Context) (jsapi.Stored, error) {
 func (f *fetcher) ask(ctx context.Context) error {
 	for f.asked < f.end {
 		window := max(1, min(2*maxBatch, int(f.readWindow.Load())/f.loc.ChunkSize))
+		if f.unfinished() {
+			window = min(window, max(2, followWindow/f.loc.ChunkSize))
+		}
 		count := min(max(1, window/2), f.end-f.asked)
 		seq, known := f.askedSeq()
 		if len(f.queue) > 0 && (!known || f.asked-f.position+count > window) {
@@ -207,6 +216,9 @@ func (f *fetcher) askedSeq() (seq uint64, known bool) {
 	}
 	if position, seq := f.loc.Nearest(f.size, f.asked); position == f.asked {
 		return seq, true
+	}
+	if f.unfinished() && f.seq == f.loc.First+uint64(f.position) {
+		return f.loc.First + uint64(f.asked), true // No other upload has come in between so far.
 	}
 	last := f.queue[len(f.queue)-1].lastSeq.Load()
 	return last + 1, last != 0

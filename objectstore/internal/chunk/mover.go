@@ -51,7 +51,7 @@ type Mover struct {
 
 	readWindow  atomic.Int64
 	link        rate // how fast chunks are stored
-	compression rate // how fast MinLZ takes them in
+	compression rate // how fast the compressor takes them in
 }
 
 // NewMover returns a Mover that keeps at most budget bytes in flight each way.
