@@ -43,7 +43,8 @@ type Housekeeper struct {
 
 	expiring    sync.Mutex // one expiry at a time uses streams
 	failures    work.Failures
-	unpurgeable sync.Map // the buckets whose damaged chunks have been warned of
+	unpurgeable sync.Map   // the buckets whose damaged chunks have been warned of
+	walking     sync.Mutex // see manyBlobs
 	scrub       scrubPosition
 	renewal     atomic.Pointer[renewal]
 	trouble     atomic.Value // a string, which the next renewal stores in the lease

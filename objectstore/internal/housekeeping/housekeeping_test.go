@@ -4,6 +4,7 @@ import (
 	"testing"
 	"time"
 
+	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
 	"github.com/blobbus/blobbus/objectstore/internal/housekeeping"
@@ -60,4 +61,30 @@ func TestOneOfTwoWinsTheFirstRound(t *testing.T) {
 		require.Equal(t, i == 0, won)
 		require.Zero(t, s.Ledger.Health.Damage())
 	}
+}
+
+func TestSweepThatKeepsFailingSaysSoInTheLeaseUntilItSucceeds(t *testing.T) {
+	t.Parallel()
+	s, ctx := storetest.Start(t), t.Context()
+	name := wire.ManifestName{Name: "folder/" + s.Upload(wire.Artifact, nil).Key().String()}
+	m, _, err := s.Ledger.Manifests.Swap(ctx, wire.Swap{ManifestName: name, Manifest: wire.Manifest{Value: []byte("\x81\xa1v\x02")}, Token: wire.NewID()})
+	require.NoError(t, err)
+	q := quota.New(s.Catalog, quota.Limits{})
+	p := repair.New(s.Catalog, q)
+	defer p.Close()
+	h := housekeeping.New(housekeeping.Config{SweepInterval: 10 * time.Millisecond, UploadTimeout: time.Hour}, s.Catalog, q, p, streamhold.New(s.Catalog, 0))
+	h.Start(false)
+	defer h.Close(ctx)
+	await := func(pattern string) {
+		require.EventuallyWithT(t, func(c *assert.CollectT) {
+			term, err := s.Ledger.Election.Current(ctx)
+			require.NoError(c, err)
+			require.NotEmpty(c, term.Holder)
+			require.Regexp(c, pattern, term.Trouble)
+		}, time.Minute, 10*time.Millisecond)
+	}
+	await("has format 2")
+	_, err = s.Ledger.Manifests.Remove(ctx, name, m.Version)
+	require.NoError(t, err)
+	await("^$")
 }

@@ -14,10 +14,18 @@ import (
 	"github.com/blobbus/blobbus/objectstore/internal/work"
 )
 
+// manyBlobs is the size of a store whose buckets are walked one at a time. A listing
+// of that many subjects takes tens of megabytes, here and in NATS.
+const manyBlobs = 10_000
+
 // reconcile compares every subject of a bucket with the ledger. It recovers objects
 // that have no record, removes uploads that were never committed, and has what is
 // missing repaired. It reports whether nothing was found that a later walk could change.
 func (h *Housekeeper) reconcile(ctx context.Context, bucket string) (clean bool, err error) {
+	if h.ledger.View.Totals().Blobs > manyBlobs {
+		h.walking.Lock()
+		defer h.walking.Unlock()
+	}
 	// Records from before the listing must be in it. Subjects in the listing
 	// are judged by the records after it.
 	if _, err := h.ledger.Sync(ctx); err != nil {

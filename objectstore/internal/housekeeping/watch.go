@@ -12,6 +12,10 @@ import (
 // writer has to ask.
 const highWater = 0.95
 
+// walkSpacing is the least time between two walks over a busy bucket, for each blob in
+// the store. Puts under way always upset the count, and a walk costs by the blob.
+const walkSpacing = 2 * time.Millisecond
+
 // watchBucket keeps a bucket and the ledger in step until ctx ends. To reconcile
 // them takes a walk over the whole bucket. That is done once for the takeover, and
 // then only when the bucket's count of messages is not what the ledger implies.
@@ -24,9 +28,10 @@ func (h *Housekeeper) watchBucket(ctx context.Context, bucket string, reconciled
 		accepted int64 = unknown // the surplus that the last walk found no fault in
 		wasOff   bool            // the last look was off too, so a commit under way is not the cause
 		walked   time.Time
+		written  uint64 // the bucket's last sequence at the last look
 	)
 	for ; ctx.Err() == nil; _ = jsapi.Sleep(ctx, h.cfg.SweepInterval) {
-		surplus, err := h.surplus(ctx, bucket)
+		surplus, last, err := h.surplus(ctx, bucket)
 		if err == nil && surplus == 0 && !walked.IsZero() {
 			accepted = 0
 		}
@@ -40,6 +45,9 @@ func (h *Housekeeper) watchBucket(ctx context.Context, bucket string, reconciled
 		if surplus < max(accepted, 0) {
 			pause = min(pause, 5*time.Second) // Something is missing.
 		}
+		if last != written {
+			written, pause = last, max(pause, time.Duration(h.ledger.View.Totals().Blobs)*walkSpacing)
+		}
 		if off && (wasOff || walked.IsZero()) && time.Since(walked) >= pause {
 			var clean bool
 			if clean, err = h.reconcile(ctx, bucket); err == nil {
@@ -47,7 +55,7 @@ func (h *Housekeeper) watchBucket(ctx context.Context, bucket string, reconciled
 			}
 			// Accept only a surplus that stood still, such as the remains of
 			// a lost blob or objects that are not ours.
-			if after, _ := h.surplus(ctx, bucket); clean && after == surplus {
+			if after, _, _ := h.surplus(ctx, bucket); clean && after == surplus {
 				accepted = surplus
 			} else {
 				accepted = unknown
@@ -59,19 +67,19 @@ func (h *Housekeeper) watchBucket(ctx context.Context, bucket string, reconciled
 	}
 }
 
-// surplus returns how many more messages a bucket has than the ledger implies.
-// On the way it evicts from a bucket that is nearly full.
-func (h *Housekeeper) surplus(ctx context.Context, bucket string) (int64, error) {
+// surplus returns how many more messages a bucket has than the ledger implies, and
+// its last sequence. On the way it evicts from a bucket that is nearly full.
+func (h *Housekeeper) surplus(ctx context.Context, bucket string) (n int64, last uint64, err error) {
 	// Under steady puts or deletions the ledger moves meanwhile. Taking its lower
 	// count keeps that from looking like a loss.
 	before := h.ledger.View.Messages(bucket)
 	info, err := h.cat.Buckets.Usage(ctx, bucket)
 	if err != nil {
-		return 0, err
+		return 0, 0, err
 	}
-	n := int64(info.State.Msgs) - min(before, h.ledger.View.Messages(bucket))
+	n = int64(info.State.Msgs) - min(before, h.ledger.View.Messages(bucket))
 	if over := int64(info.State.Bytes) - int64(highWater*float64(info.Config.MaxBytes)); info.Config.MaxBytes > 0 && over > 0 {
 		h.quota.EvictFrom(ctx, bucket, over)
 	}
-	return n, nil
+	return n, info.State.LastSeq, nil
 }
