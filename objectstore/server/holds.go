@@ -3,8 +3,6 @@ package server
 import (
 	"cmp"
 	"context"
-	"encoding/hex"
-	"errors"
 
 	"github.com/blobbus/blobbus/objectstore/internal/ledger"
 	"github.com/blobbus/blobbus/objectstore/internal/wire"
@@ -40,18 +38,7 @@ func (c holdCalls) commit(ctx context.Context, req wire.Commit) (wire.Placed, er
 		req.Hold.Published = cmp.Or(req.Hold.Published, req.Label)
 	}
 	req.Durable = c.streams.Prepare(ctx, req.Kind, &req.Hold) || req.Durable
-	placed, err := c.committer.Commit(ctx, req)
-	if req.Location != nil && errors.Is(err, wire.ErrNotFound) || errors.Is(err, wire.ErrExpired) || errors.Is(err, wire.ErrLost) {
-		// If a user deleted the blob after this commit was recorded, the put came
-		// first and has succeeded.
-		if _, syncErr := c.cat.Ledger.Sync(ctx); syncErr == nil && c.cat.Ledger.View.Revoked(req.Caller, req.Hold.Name) {
-			return wire.Placed{Info: wire.Info{
-				Key: req.Key(), Size: req.Size, Digest: hex.EncodeToString(req.Digest), Label: req.Label, Created: c.cat.Ledger.Now().Std(),
-				Holds: []wire.Hold{}, Copies: []wire.Copy{},
-			}}, nil
-		}
-	}
-	return placed, err
+	return c.committer.Commit(ctx, req)
 }
 
 func (c holdCalls) hold(ctx context.Context, req wire.SetHold) (wire.Placed, error) {

@@ -17,7 +17,7 @@ type recoveryCalls struct{ *parts }
 // ledger sound, and drops them all.
 func (c recoveryCalls) release(ctx context.Context, req wire.ReleaseRecovered) (wire.Wait, error) {
 	l := c.cat.Ledger
-	release := func(r *ledger.Record) *ledger.Record { return r.ReleaseRecovered(req.Revision, l.Now()) }
+	release := func(r *ledger.Record) *ledger.Record { return ledger.ReleaseRecovered(r, req.Revision, l.Now()) }
 	if !req.Key.IsZero() {
 		_, err := c.cat.Update(ctx, req.Key, ledger.IfLive(release))
 		return wire.Wait{}, err

@@ -8,6 +8,7 @@ package commit
 import (
 	"context"
 	"crypto/sha256"
+	"encoding/hex"
 	"errors"
 	"sync/atomic"
 	"time"
@@ -46,14 +47,30 @@ func New(cat *catalog.Catalog, q *quota.Quota, repairer *repair.Repairer) *Commi
 func (c *Committer) BytesPut() int64 { return c.bytesPut.Load() }
 
 // Commit records a blob. The caller has checked the request's hold.
-func (c *Committer) Commit(ctx context.Context, req wire.Commit) (wire.Placed, error) {
+func (c *Committer) Commit(ctx context.Context, req wire.Commit) (placed wire.Placed, err error) {
 	if req.Inline != nil {
-		return c.commitInline(ctx, req)
+		placed, err = c.commitInline(ctx, req)
+	} else if err = c.check(req); err == nil {
+		placed, err = c.commit(ctx, req)
 	}
-	if err := c.check(req); err != nil {
-		return wire.Placed{}, err
+	if c.wasRevoked(ctx, req, err) {
+		return wire.Placed{Info: wire.Info{
+			Key: req.Key(), Size: req.Size, Digest: hex.EncodeToString(req.Digest), Label: req.Label, Created: c.cat.Ledger.Now().Std(),
+			Holds: []wire.Hold{}, Copies: []wire.Copy{},
+		}}, nil
 	}
-	return c.commit(ctx, req)
+	return placed, err
+}
+
+// wasRevoked reports whether a commit failed only because a user deleted the blob
+// after it was recorded. The put came first then, and has succeeded.
+func (c *Committer) wasRevoked(ctx context.Context, req wire.Commit, failure error) bool {
+	gone := req.Location != nil && errors.Is(failure, wire.ErrNotFound) || errors.Is(failure, wire.ErrExpired) || errors.Is(failure, wire.ErrLost)
+	if !gone {
+		return false
+	}
+	_, err := c.cat.Ledger.Sync(ctx)
+	return err == nil && c.cat.Ledger.View.Revoked(req.Caller, req.Hold.Name)
 }
 
 func (c *Committer) commit(ctx context.Context, req wire.Commit) (wire.Placed, error) {

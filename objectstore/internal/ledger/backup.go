@@ -2,10 +2,8 @@ package ledger
 
 import (
 	"context"
-	"encoding/base64"
 	"encoding/hex"
 	"slices"
-	"strings"
 	"time"
 
 	"github.com/blobbus/blobbus/bus"
@@ -28,7 +26,7 @@ func (r *Record) Save() (wire.SavedBlob, error) {
 		saved.Locations = r.Copies()
 	}
 	rest := r.With(func(rest *Record) {
-		rest.adopt(&Record{})
+		adopt(rest, &Record{})
 		rest.Holds = slices.Clone(rest.Holds)
 		for i := range rest.Holds {
 			rest.Holds[i].At = 0
@@ -39,8 +37,8 @@ func (r *Record) Save() (wire.SavedBlob, error) {
 	return saved, err
 }
 
-// adopt takes from another record all that a commit decides.
-func (r *Record) adopt(from *Record) {
+// adopt gives r, from another record, all that a commit decides.
+func adopt(r *Record, from *Record) {
 	r.Key, r.Size, r.Digest, r.Head, r.Label = from.Key, from.Size, from.Digest, from.Head, from.Label
 	r.FirstUpload, r.Shared, r.PutAt, r.Idle = from.FirstUpload, from.Shared, from.PutAt, from.Idle
 	r.Local, r.HA, r.Staged, r.Copier = from.Local, from.HA, from.Staged, from.Copier
@@ -71,12 +69,12 @@ func Unsave(req wire.Restore, now Time, revision uint64) (*Record, error) {
 }
 
 // restored returns a new record with a saved one's age and holds in place of its own.
-func (r *Record) restored(req wire.Restore) (*Record, error) {
+func restored(r *Record, req wire.Restore) (*Record, error) {
 	next, err := Unsave(req, r.Created, r.PutAt)
 	if err != nil {
 		return nil, err
 	}
-	next.adopt(r)
+	adopt(next, r)
 	next.Shared = true // The holds are other people's, so an abort must not take it back.
 	if len(next.Holds) == 0 {
 		next.Idle = r.Created
@@ -85,7 +83,7 @@ func (r *Record) restored(req wire.Restore) (*Record, error) {
 }
 
 // MergeHolds adds saved holds to a record. It shortens none that the record has.
-func (r *Record) MergeHolds(saved []Hold) (_ *Record, err error) {
+func MergeHolds(r *Record, saved []Hold) (_ *Record, err error) {
 	for _, h := range saved {
 		old, taken := r.Hold(h.Name)
 		if taken && h.Lease != "" && h.Lease != old.Lease {
@@ -99,24 +97,6 @@ func (r *Record) MergeHolds(saved []Hold) (_ *Record, err error) {
 		}
 	}
 	return r, nil
-}
-
-// All returns every manifest that the mirror has.
-func (t Manifests) All() map[wire.ManifestName]wire.Manifest {
-	return view(t.mirror, func(x *index) map[wire.ManifestName]wire.Manifest {
-		all := map[wire.ManifestName]wire.Manifest{}
-		for key, m := range x.manifests {
-			if job, name, _ := strings.Cut(strings.TrimPrefix(key, manifestTable), "."); !m.Deleted && m.Version != 0 {
-				all[wire.ManifestName{Job: fromToken(job), Name: fromToken(name)}] = m.Manifest
-			}
-		}
-		return all
-	})
-}
-
-func fromToken(token string) string {
-	text, _ := base64.RawURLEncoding.DecodeString(token) // bus.Token wrote it.
-	return string(text)
 }
 
 // Left returns the time that a lease has left according to the mirror, and

@@ -68,7 +68,7 @@ func InOrder(c wire.Caller, hold string, revision uint64, rule Change) Change {
 
 // forgetCalls drops the calls that r, which may be nil, need not remember any
 // longer, and the oldest of those that would take more than room bytes.
-func (r *Record) forgetCalls(now Time, room int64) *Record {
+func forgetCalls(r *Record, now Time, room int64) *Record {
 	if r == nil || len(r.Calls) <= keptCalls {
 		return r
 	}

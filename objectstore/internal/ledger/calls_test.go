@@ -16,12 +16,12 @@ func TestRecordRemembersACrowdsCallsForAMomentAndWithinItsRoom(t *testing.T) {
 	for client := range uint64(100) {
 		next, err := call(r, client+1)
 		require.NoError(t, err)
-		r = next.forgetCalls(now, 1<<20)
+		r = forgetCalls(next, now, 1<<20)
 	}
 	require.Len(t, r.Calls, 100)
-	require.Len(t, r.forgetCalls(now, 40*lastCallSize).Calls, 40)
+	require.Len(t, forgetCalls(r, now, 40*lastCallSize).Calls, 40)
 
-	r = r.forgetCalls(now.Add(2*callMemory), 1<<20)
+	r = forgetCalls(r, now.Add(2*callMemory), 1<<20)
 	require.Len(t, r.Calls, keptCalls)
 	_, err := call(r, 100-keptCalls)
 	revision, behind := wire.IsBehind(err)

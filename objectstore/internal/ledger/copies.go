@@ -55,7 +55,7 @@ func isUpload(upload string) func(wire.Location) bool {
 }
 
 // rearrange is [Record.With] that retires each copy which edit takes out.
-func (r *Record) rearrange(edit func(*Record)) *Record {
+func rearrange(r *Record, edit func(*Record)) *Record {
 	next := r.With(edit)
 	for _, old := range r.Uploads() {
 		if !next.Names(old.Upload) {
@@ -104,7 +104,7 @@ func StageCopy(seen *Record, loc wire.Location) Change {
 		if slices.ContainsFunc(r.Retired, isUpload(loc.Upload)) {
 			return nil, errRetired
 		}
-		return r.rearrange(func(r *Record) { r.Staged = &loc }), nil
+		return rearrange(r, func(r *Record) { r.Staged = &loc }), nil
 	}
 }
 
@@ -118,7 +118,7 @@ func AttachCopy(seen *Record, loc wire.Location, dropHA bool) Change {
 		if !SameCopies(r, seen) || !IsStaged(r, loc) {
 			return nil, ErrRaced
 		}
-		return r.rearrange(func(r *Record) {
+		return rearrange(r, func(r *Record) {
 			r.Size, r.Head, r.Staged, r.Verified, r.Lost = seen.Size, seen.Head, nil, true, false
 			if dropHA {
 				r.HA = nil
@@ -138,7 +138,7 @@ func WithdrawCopy(upload string) Change {
 		if r.Staged == nil || r.Staged.Upload != upload {
 			return r
 		}
-		return r.rearrange(func(r *Record) { r.Staged = nil })
+		return rearrange(r, func(r *Record) { r.Staged = nil })
 	})
 }
 
@@ -183,7 +183,7 @@ func MarkLost(seen *Record) Change {
 		case !r.Lost:
 			return r.With(func(r *Record) { r.Lost = true })
 		case seen.Lost && seen.Staged != nil && uploadOf(r.Staged) == seen.Staged.Upload:
-			return r.rearrange(func(r *Record) { r.Staged = nil })
+			return rearrange(r, func(r *Record) { r.Staged = nil })
 		}
 		return r
 	})

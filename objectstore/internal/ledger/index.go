@@ -67,6 +67,7 @@ type index struct {
 	byStream map[string]*order // ranked by sequence
 	owners   map[string]*blob  // by upload
 	heads    map[fingerprint]int64
+	named    map[string]int64 // how many leases name each manifest
 	messages map[string]int64 // that each bucket should hold
 	jobs     map[string]JobTotals
 	streams  map[string]StreamTotals
@@ -79,7 +80,7 @@ func newIndex(policy Policy) *index {
 		blobs: map[string]*blob{}, removals: map[string]*removal{}, leases: map[string]*lease{}, manifests: map[string]*manifest{},
 		byKey: newOrder(), byExpiry: newOrder(), byIdle: newOrder(), unfinished: newOrder(), lost: newOrder(),
 		byLease: map[string]*order{}, byStream: map[string]*order{}, owners: map[string]*blob{},
-		heads: map[fingerprint]int64{}, messages: map[string]int64{}, jobs: map[string]JobTotals{}, streams: map[string]StreamTotals{},
+		heads: map[fingerprint]int64{}, named: map[string]int64{}, messages: map[string]int64{}, jobs: map[string]JobTotals{}, streams: map[string]StreamTotals{},
 	}
 }
 
@@ -99,7 +100,7 @@ func (x *index) put(stored string, revision uint64, data []byte) {
 	case blobTable:
 		var r *Record
 		if r, err = decode[Record](name, data); err == nil {
-			x.blobs[name] = &blob{Entry{r, revision}, r.Key.String()}
+			x.blobs[name] = &blob{Entry{r, revision}, compact(r)}
 			x.count(x.blobs[name], 1)
 			if r.Revoked {
 				x.revoked = append(x.revoked[max(0, len(x.revoked)+len(r.Calls)-maxRevoked):], r.Calls...)
@@ -108,7 +109,9 @@ func (x *index) put(stored string, revision uint64, data []byte) {
 	case removalTable:
 		err = decodeInto(x.removals, name, data)
 	case leaseTable:
-		err = decodeInto(x.leases, name, data)
+		if err = decodeInto(x.leases, name, data); err == nil {
+			add(x.named, x.leases[name].Manifest, 1)
+		}
 	case manifestTable:
 		err = decodeInto(x.manifests, name, data)
 	case DamageKey + ".":
@@ -120,6 +123,18 @@ func (x *index) put(stored string, revision uint64, data []byte) {
 	if err != nil {
 		x.unreadable[name] = err
 	}
+}
+
+// compact makes a record that has just been decoded take less memory, and returns
+// the text of its key, which the key then shares.
+func compact(r *Record) (text string) {
+	text = strings.Clone(r.Key.String())
+	r.Key, _ = wire.ParseKey(text)
+	r.Holds, r.Calls = append([]Hold(nil), r.Holds...), append([]LastCall(nil), r.Calls...)
+	if r.FirstUpload == r.Local.Upload {
+		r.FirstUpload = r.Local.Upload // One string serves both.
+	}
+	return text
 }
 
 func decodeInto[T any](table map[string]*T, name string, data []byte) error {
@@ -137,6 +152,9 @@ func (x *index) drop(name string, upTo uint64) {
 	}
 	if b := x.blobs[name]; b != nil {
 		x.count(b, -1)
+	}
+	if le := x.leases[name]; le != nil {
+		add(x.named, le.Manifest, -1)
 	}
 	delete(x.revisions, name)
 	delete(x.moved, name)

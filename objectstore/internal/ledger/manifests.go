@@ -3,9 +3,7 @@ package ledger
 import (
 	"cmp"
 	"context"
-	"maps"
 	"slices"
-	"strings"
 
 	"github.com/blobbus/blobbus/bus"
 	"github.com/blobbus/blobbus/objectstore/internal/wire"
@@ -28,15 +26,17 @@ type manifest struct {
 
 func manifestPrefix(job string) string { return manifestTable + bus.Token(job) + "." }
 
+func manifestKey(n wire.ManifestName) string { return manifestPrefix(n.Job) + bus.Token(n.Name) }
+
 // Get returns a manifest, or the zero one. It fails rather than say that there is
 // none, if the ledger may have lost it.
 func (t Manifests) Get(ctx context.Context, n wire.ManifestName) (wire.Manifest, error) {
-	name := manifestPrefix(n.Job) + bus.Token(n.Name)
+	name := manifestKey(n)
 	absence := view(t.mirror, func(x *index) error {
 		switch {
 		case x.damage.Rebuilding():
 			return ErrRebuilding
-		case x.manifests[name] == nil && x.namedByLeases()[name], x.jobs[n.Job].Recovered > 0:
+		case x.manifests[name] == nil && x.named[name] > 0, x.jobs[n.Job].Recovered > 0:
 			return bus.Errorf(wire.ErrDamaged, `the ledger was damaged, and may have lost manifest %q of job %q: restore a back-up, or run "blobbus recovered --release" to start afresh`, n.Name, n.Job)
 		}
 		return nil
@@ -48,18 +48,9 @@ func (t Manifests) Get(ctx context.Context, n wire.ManifestName) (wire.Manifest,
 	return m.Manifest, nil
 }
 
-// namedByLeases returns the keys of the manifests that may list a lease.
-func (x *index) namedByLeases() map[string]bool {
-	named := map[string]bool{}
-	for _, le := range x.leases {
-		named[le.Manifest] = true
-	}
-	return named
-}
-
 // Swap replaces a manifest, and returns the leases that it no longer lists.
 func (t Manifests) Swap(ctx context.Context, s wire.Swap) (now wire.Manifest, dropped []string, err error) {
-	name := manifestPrefix(s.Job) + bus.Token(s.Name)
+	name := manifestKey(s.ManifestName)
 	err = retry(ctx, func() error {
 		m, revision, err := read[manifest](ctx, t.store, name)
 		switch {
@@ -105,7 +96,8 @@ func (t Manifests) Swap(ctx context.Context, s wire.Swap) (now wire.Manifest, dr
 // Delete deletes a job's manifests that were written up to a
 // revision, and returns the leases that they listed.
 func (t Manifests) Delete(ctx context.Context, job string, upTo uint64) (dropped []string, err error) {
-	for _, name := range t.manifestsOf(job) {
+	for name := range t.Of(job) {
+		name := manifestKey(wire.ManifestName{Job: job, Name: name})
 		err := retry(ctx, func() error {
 			m, revision, err := read[manifest](ctx, t.store, name)
 			if err != nil || m == nil || m.Deleted || m.Version >= upTo {
@@ -121,6 +113,26 @@ func (t Manifests) Delete(ctx context.Context, job string, upTo uint64) (dropped
 		}
 	}
 	return dropped, nil
+}
+
+// Remove deletes one manifest if it is still at a version, and returns the leases
+// that it listed.
+func (t Manifests) Remove(ctx context.Context, n wire.ManifestName, version uint64) (dropped []string, err error) {
+	name := manifestKey(n)
+	err = retry(ctx, func() error {
+		m, revision, err := read[manifest](ctx, t.store, name)
+		switch {
+		case err != nil || m == nil || m.Deleted:
+			return err
+		case m.Version != version:
+			return bus.Errorf(wire.ErrConflict, "manifest %q has changed since version %d: read it again", n.Name, version)
+		}
+		if err = t.markDeleted(ctx, name, m, revision); err == nil {
+			dropped = m.Leases
+		}
+		return err
+	})
+	return dropped, err
 }
 
 // markDeleted replaces a manifest, at a revision, by its tombstone.
@@ -140,19 +152,11 @@ func (t Manifests) EraseDeleted(ctx context.Context) error {
 	return nil
 }
 
-func (t Manifests) manifestsOf(job string) []string {
-	return view(t.mirror, func(x *index) []string {
-		return slices.DeleteFunc(slices.Collect(maps.Keys(x.manifests)), func(name string) bool {
-			return !strings.HasPrefix(name, manifestPrefix(job))
-		})
-	})
-}
-
 func (t Manifests) deletedManifests() map[string]uint64 {
 	return view(t.mirror, func(x *index) map[string]uint64 {
-		revisions, named, now := map[string]uint64{}, x.namedByLeases(), t.now()
+		revisions, now := map[string]uint64{}, t.now()
 		for name, entry := range x.manifests {
-			if entry.Deleted && entry.EraseAt <= now && !named[name] {
+			if entry.Deleted && entry.EraseAt <= now && x.named[name] == 0 {
 				revisions[name] = x.revisions[name]
 			}
 		}

@@ -69,15 +69,15 @@ func (l *Ledger) Create(req wire.Commit, revision uint64, copier string) Change 
 			return nil, errRetired
 		}
 		if req.Restore != nil {
-			return r.succeeding(old).restored(*req.Restore)
+			return restored(succeeding(r, old), *req.Restore)
 		}
-		return r.succeeding(old), nil
+		return succeeding(r, old), nil
 	}
 }
 
 // succeeding returns r as the successor of a deleted record, which may be nil. It
 // takes over the copies that are still to be purged.
-func (r *Record) succeeding(deleted *Record) *Record {
+func succeeding(r *Record, deleted *Record) *Record {
 	if deleted == nil {
 		return r
 	}

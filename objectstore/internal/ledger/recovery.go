@@ -31,7 +31,7 @@ func (r *Record) Recover(revision uint64) *Record {
 // An operator cannot know which bodies the streams still refer to. So a durable
 // message gets a pending hold that has just run out, on a subject that no stream
 // stores. The sweep then searches every stream for it, from the beginning.
-func (r *Record) ReleaseRecovered(revision uint64, now Time) *Record {
+func ReleaseRecovered(r *Record, revision uint64, now Time) *Record {
 	if h, held := r.Hold(wire.RecoveredHold); !held || h.At >= revision {
 		return r
 	}
@@ -56,7 +56,7 @@ func Rebuild(found *Record, revision uint64) Change {
 		case r.Live():
 			return r.Recover(revision), nil
 		}
-		return found.succeeding(r).Recover(revision), nil
+		return succeeding(found, r).Recover(revision), nil
 	}
 }
 

@@ -80,7 +80,7 @@ func (l *Ledger) commit(ctx context.Context, key wire.Key, batch []*change) {
 			}
 			next := applyAll(e.Record, batch)
 			if next != e.Record {
-				next = next.forgetCalls(l.Now(), min(l.store.api.Bus.Conn().MaxPayload()/8, 64<<10))
+				next = forgetCalls(next, l.Now(), min(l.store.api.Bus.Conn().MaxPayload()/8, 64<<10))
 				guess, e.Record = false, next
 				e.Revision, err = l.store.write(ctx, name, next, e.Revision)
 				return err

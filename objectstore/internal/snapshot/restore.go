@@ -42,7 +42,7 @@ func (s Restorer) Commit(ctx context.Context, req wire.Commit) (wire.Placed, err
 	if err == nil && !placed.Pending && slices.ContainsFunc(placed.Info.Holds, func(h wire.Hold) bool { return h.Name == req.Hold.Name }) {
 		// The blob had a record already, which has got the commit's own hold.
 		_, err = s.Catalog.Update(ctx, blob.Key, ledger.MustLive(blob.Key, func(r *ledger.Record) (*ledger.Record, error) {
-			r, err := r.MergeHolds(saved.Holds)
+			r, err := ledger.MergeHolds(r, saved.Holds)
 			if err != nil {
 				return nil, err
 			}
@@ -139,7 +139,7 @@ func (s Restorer) mergeHolds(ctx context.Context, key wire.Key, holds []ledger.H
 		if !sound(r) {
 			return r, nil
 		}
-		return r.MergeHolds(holds)
+		return ledger.MergeHolds(r, holds)
 	})
 	return err == nil && sound(r), err
 }
