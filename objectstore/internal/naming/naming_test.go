@@ -1,0 +1,63 @@
+package naming
+
+import (
+	"bytes"
+	"os"
+	"testing"
+	"time"
+
+	"github.com/stretchr/testify/require"
+
+	"github.com/blobbus/blobbus/bus"
+	"github.com/blobbus/blobbus/objectstore/internal/storetest"
+	"github.com/blobbus/blobbus/objectstore/internal/wire"
+)
+
+func TestNameAndFolderOfFormat1AreRead(t *testing.T) {
+	t.Parallel()
+	s, ctx := storetest.Start(t), t.Context()
+	store := func(name, fixture string, edit func([]byte) []byte) {
+		value, err := os.ReadFile("testdata/v1/" + fixture)
+		require.NoError(t, err)
+		_, _, err = s.Ledger.Manifests.Swap(ctx, wire.Swap{ManifestName: manifestOf(name), Manifest: wire.Manifest{Value: edit(value)}, Token: wire.NewID()})
+		require.NoError(t, err)
+	}
+	store("name/model:latest", "name.msgpack", bytes.Clone)
+	info, err := Names{s.Catalog}.Get(ctx, wire.NameQuery{Name: "model:latest"})
+	require.NoError(t, err)
+	folder := &wire.FolderInfo{Files: 3, Bytes: 4096}
+	require.Equal(t, []any{2, 1, "model", folder, int64(1_800_000_000)}, []any{info.Version, info.Keep, info.Label, info.Folder, info.Moved.Unix()})
+	require.Equal(t, wire.NewKey("models", wire.Artifact, bytes.Repeat([]byte{1}, 32), ""), info.History[0].Key)
+
+	store("folder/"+info.Key.String(), "folder.msgpack", bytes.Clone)
+	require.Equal(t, folder, Describe(s.Catalog, wire.Info{Key: info.Key}).Folder)
+
+	store("name/newer", "name.msgpack", func(value []byte) []byte { return bytes.Replace(value, []byte("\xa1v\x01"), []byte("\xa1v\x02"), 1) })
+	_, err = Names{s.Catalog}.Get(ctx, wire.NameQuery{Name: "newer"})
+	require.ErrorIs(t, err, bus.ErrVersion)
+}
+
+func TestMoveIsACompareAndSetThatMayBeRepeated(t *testing.T) {
+	t.Parallel()
+	s, ctx := storetest.Start(t), t.Context()
+	names := Names{s.Catalog}
+	prepare := func(seed byte) wire.Move {
+		lease, req := wire.NewID(), s.Upload(wire.Artifact, storetest.Bytes(seed, 10))
+		require.NoError(t, s.Ledger.Leases.Renew(ctx, lease, time.Hour, true))
+		req.Hold = wire.HoldSpec{Name: wire.NameHold("model", lease), Lease: lease}
+		return wire.Move{Name: "model", Key: s.Record(req).Key, Lease: lease}
+	}
+	first, second := prepare(1), prepare(2)
+	info, err := names.Move(ctx, first)
+	require.NoError(t, err)
+	_, err = names.Move(ctx, second)
+	require.ErrorIs(t, err, wire.ErrConflict)
+
+	second.Revision = info.Revision
+	for _, move := range []wire.Move{second, second, first} {
+		info, err = names.Move(ctx, move)
+		require.NoError(t, err)
+		require.Equal(t, []any{2, second.Key}, []any{info.Version, info.Key})
+	}
+	require.Eventually(t, func() bool { return len(s.Ledger.View.Peek(first.Key).Holds) == 0 }, time.Minute, 10*time.Millisecond)
+}
