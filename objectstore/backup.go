@@ -85,31 +85,31 @@ func checkLost(report BackupReport, err error) (BackupReport, error) {
 type backupStore struct{ c *Client }
 
 func (s backupStore) Snapshot(ctx context.Context, jobs []string, each func(wire.SnapshotPage)) error {
-	last, err := pollSteps(ctx, s.c, wire.OpSnapshot, wire.SnapshotQuery{Jobs: jobs}, func(page wire.SnapshotPage) any {
+	last, err := pollSteps(ctx, s.c.servers, wire.OpSnapshot, wire.SnapshotQuery{Jobs: jobs}, func(page wire.SnapshotPage) any {
 		each(page)
 		return wire.SnapshotQuery{ID: page.ID, Next: page.Next}
 	})
 	if err != nil {
 		return s.explain(ctx, err)
 	}
-	return s.c.checkDomain(ctx, last.Domain)
+	return s.c.servers.checkDomain(ctx, last.Domain)
 }
 
 func (s backupStore) Read(ctx context.Context, blob wire.SavedBlob) *chunk.Reader {
 	return s.c.mover.Read(chunk.Download{
 		Size: blob.Size, To: blob.Size, Locations: blob.Locations,
 		Relocate: func(context.Context) ([]wire.Location, error) {
-			found, err := poll[wire.Located](ctx, s.c, wire.OpLocate, wire.Locate{Key: blob.Key, Fresh: true})
+			found, err := poll[wire.Located](ctx, s.c.servers, wire.OpLocate, wire.Locate{Key: blob.Key, Fresh: true})
 			return found.Locations, err
 		},
 		Damaged: func(wire.Location, error) {
-			_ = s.c.send(wire.OpReport, wire.Target{Key: blob.Key}) // The scrub covers for a lost report.
+			_ = s.c.servers.send(wire.OpReport, wire.Target{Key: blob.Key}) // The scrub covers for a lost report.
 		},
 	})
 }
 
 func (s backupStore) Merge(ctx context.Context, req wire.Merge) (wire.Merged, error) {
-	merged, err := call[wire.Merged](ctx, s.c, wire.OpMerge, req)
+	merged, err := call[wire.Merged](ctx, s.c.servers, wire.OpMerge, req)
 	return merged, s.explain(ctx, err)
 }
 
@@ -131,7 +131,7 @@ func (s backupStore) MaxCall() int { return int(min(s.c.bus.Conn().MaxPayload()/
 
 // explain tells BlobServers that are too old for a call from none at all.
 func (s backupStore) explain(ctx context.Context, err error) error {
-	if errors.Is(err, ErrNoServer) && s.c.findServer(ctx) != "" {
+	if errors.Is(err, ErrNoServer) && s.c.servers.findServer(ctx) != "" {
 		return bus.Errorf(bus.ErrVersion, "the BlobServers are of a release without back-up and restore: upgrade them")
 	}
 	return err

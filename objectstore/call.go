@@ -23,21 +23,21 @@ const (
 )
 
 // call makes a call to any BlobServer, and repeats it while that may help.
-func call[Resp any](ctx context.Context, c *Client, op string, req any) (Resp, error) {
-	return callServer[Resp](ctx, c, op, "", req)
+func call[Resp any](ctx context.Context, s *blobServers, op string, req any) (Resp, error) {
+	return callServer[Resp](ctx, s, op, "", req)
 }
 
 type pollable interface{ Waiting() wire.Wait }
 
 // poll makes a call that can take long, until it is no longer pending.
-func poll[Resp pollable](ctx context.Context, c *Client, op string, req any) (Resp, error) {
-	return pollSteps(ctx, c, op, req, func(Resp) any { return req })
+func poll[Resp pollable](ctx context.Context, s *blobServers, op string, req any) (Resp, error) {
+	return pollSteps(ctx, s, op, req, func(Resp) any { return req })
 }
 
 // pollSteps is poll for a call whose next request follows from its last answer.
-func pollSteps[Resp pollable](ctx context.Context, c *Client, op string, req any, next func(Resp) any) (Resp, error) {
+func pollSteps[Resp pollable](ctx context.Context, s *blobServers, op string, req any, next func(Resp) any) (Resp, error) {
 	for server := ""; ; {
-		resp, err := callServer[Resp](ctx, c, op, server, req)
+		resp, err := callServer[Resp](ctx, s, op, server, req)
 		if err != nil {
 			return resp, err
 		}
@@ -51,7 +51,7 @@ func pollSteps[Resp pollable](ctx context.Context, c *Client, op string, req any
 
 // callServer tries one BlobServer first, if it is named, and then any. Every
 // try stays open until one is answered: on a slow link the first may still be.
-func callServer[Resp any](ctx context.Context, c *Client, op, server string, req any) (resp Resp, err error) {
+func callServer[Resp any](ctx context.Context, s *blobServers, op, server string, req any) (resp Resp, err error) {
 	type answer struct {
 		resp   Resp
 		err    error
@@ -65,17 +65,17 @@ func callServer[Resp any](ctx context.Context, c *Client, op, server string, req
 		server = ""
 		go func() {
 			if afterSilence {
-				id = c.findServer(tries)
+				id = s.findServer(tries)
 			} else if id == "" {
-				id = c.favourite()
+				id = s.favourite()
 			}
-			subject, direct := c.bus.Subject("call", op), wire.IsID(id)
+			subject, direct := s.bus.Subject("call", op), wire.IsID(id)
 			if direct {
 				subject += "." + id
 			}
-			resp, err := bus.Call[Resp](tries, c.bus, subject, req)
+			resp, err := bus.Call[Resp](tries, s.bus, subject, req)
 			if direct && errors.Is(err, bus.ErrNoResponders) || errors.Is(err, wire.ErrUnavailable) {
-				c.favoured.Store(nil)
+				s.favoured.Store(nil)
 			}
 			select {
 			case answers <- answer{resp, err, direct}:
@@ -92,7 +92,7 @@ func callServer[Resp any](ctx context.Context, c *Client, op, server string, req
 	for try(false); ; {
 		select {
 		case <-tries.Done():
-			return resp, c.giveUp(ctx, op, failure)
+			return resp, s.giveUp(ctx, op, failure)
 		case <-again.C:
 			try(!heard)
 			again.Reset(silence)
@@ -101,9 +101,9 @@ func callServer[Resp any](ctx context.Context, c *Client, op, server string, req
 			heard = true
 			_, answered := a.err.(*bus.Error) //nolint:errorlint // Only a BlobServer's own answer is bare.
 			nobody := !answered && errors.Is(a.err, bus.ErrNoResponders)
-			reconnects := c.bus.Conn().Stats().Reconnects
+			reconnects := s.bus.Conn().Stats().Reconnects
 			if a.err == nil || answered {
-				c.settled.Store(reconnects)
+				s.settled.Store(reconnects)
 			}
 			switch {
 			case a.err == nil:
@@ -112,9 +112,9 @@ func callServer[Resp any](ctx context.Context, c *Client, op, server string, req
 			case nobody && a.direct:
 				heard = false
 				try(false)
-			case nobody && (reconnects == c.settled.Load() || time.Since(started) > rejoinLimit):
-				c.settled.Store(reconnects)
-				return resp, c.noServer()
+			case nobody && (reconnects == s.settled.Load() || time.Since(started) > rejoinLimit):
+				s.settled.Store(reconnects)
+				return resp, s.noServer()
 			case nobody:
 				again.Reset(50 * time.Millisecond)
 			case errors.Is(a.err, wire.ErrBucketDown):
@@ -138,21 +138,21 @@ type favourite struct {
 // findServer returns the first BlobServer to answer a ping, and sends calls its
 // way for a while. One that has frozen or lost its machine stays in the queue
 // group for minutes, until NATS notices, and would swallow its share of them.
-func (c *Client) findServer(ctx context.Context) string {
+func (s *blobServers) findServer(ctx context.Context) string {
 	// The favourite stays meanwhile: a call beside this one may have just found it.
 	ctx, cancel := context.WithTimeout(ctx, firstRepeat/2)
 	defer cancel()
-	id, err := bus.Call[string](ctx, c.bus, c.bus.Subject("call", wire.OpPing), wire.None{})
+	id, err := bus.Call[string](ctx, s.bus, s.bus.Subject("call", wire.OpPing), wire.None{})
 	if err != nil {
-		c.favoured.Store(nil)
+		s.favoured.Store(nil)
 		return ""
 	}
-	c.favoured.Store(&favourite{id, time.Now().Add(favourFor)})
+	s.favoured.Store(&favourite{id, time.Now().Add(favourFor)})
 	return id
 }
 
-func (c *Client) favourite() string {
-	if f := c.favoured.Load(); f != nil && time.Now().Before(f.until) {
+func (s *blobServers) favourite() string {
+	if f := s.favoured.Load(); f != nil && time.Now().Before(f.until) {
 		return f.id
 	}
 	return ""
@@ -164,7 +164,7 @@ func transient(err error) bool {
 	return !kinded && errors.Is(jsapi.Transient(err), wire.ErrUnavailable)
 }
 
-func (c *Client) giveUp(ctx context.Context, op string, failure error) error {
+func (s *blobServers) giveUp(ctx context.Context, op string, failure error) error {
 	switch {
 	case ctx.Err() != nil && failure != nil:
 		return fmt.Errorf("%s: %w (after: %w)", op, ctx.Err(), failure)
@@ -176,20 +176,20 @@ func (c *Client) giveUp(ctx context.Context, op string, failure error) error {
 	return bus.Errorf(wire.ErrUnavailable, "no BlobServer answered %s in %s: check it and the connection to NATS", op, jsapi.Patience)
 }
 
-func (c *Client) noServer() error {
-	c.placer.forgetLayout()
+func (s *blobServers) noServer() error {
+	s.placer.forgetLayout()
 	return bus.Errorf(wire.ErrNoServer, `no BlobServer answers in namespace %q at %s: start one with "blobbus serve"`,
-		c.bus.Namespace(), c.bus.Conn().ConnectedUrlRedacted())
+		s.bus.Namespace(), s.bus.Conn().ConnectedUrlRedacted())
 }
 
 // send makes a call whose answer does not matter, because a deadline or the
 // sweep covers for it.
-func (c *Client) send(op string, req any) error {
-	return bus.Publish(c.bus, c.bus.Subject("call", op), req)
+func (s *blobServers) send(op string, req any) error {
+	return bus.Publish(s.bus, s.bus.Subject("call", op), req)
 }
 
 // tell makes a call that has no result.
-func (c *Client) tell(ctx context.Context, op string, req any) error {
-	_, err := call[wire.None](ctx, c, op, req)
+func (s *blobServers) tell(ctx context.Context, op string, req any) error {
+	_, err := call[wire.None](ctx, s, op, req)
 	return err
 }

@@ -9,11 +9,8 @@
 package objectstore
 
 import (
-	"cmp"
-	"context"
 	"log/slog"
 	"math/rand/v2"
-	"sync/atomic"
 
 	"github.com/nats-io/nats.go"
 
@@ -26,20 +23,11 @@ import (
 // A Client is safe to share, and should be: its budget protects the connection
 // only from its own transfers. It needs no closing.
 type Client struct {
-	bus    *bus.Bus
-	api    *jsapi.API
-	mover  *chunk.Mover
-	log    *slog.Logger
-	placer placer
-
-	id    uint64
-	calls atomic.Uint64
-	seen  atomic.Uint64 // the ledger's revision at the latest deletion or job's end
-	// settled is the connection's count of reconnects when the presence of a
-	// BlobServer was last known.
-	settled       atomic.Uint64
-	domainChecked atomic.Bool
-	favoured      atomic.Pointer[favourite]
+	bus     *bus.Bus
+	api     *jsapi.API
+	mover   *chunk.Mover
+	log     *slog.Logger
+	servers *blobServers
 }
 
 // An Option sets up a Client.
@@ -89,48 +77,8 @@ func New(nc *nats.Conn, opts ...Option) (*Client, error) {
 	if err != nil {
 		return nil, err
 	}
-	return &Client{bus: b, api: api, mover: chunk.NewMover(api, o.budget), log: o.log, id: rand.Uint64() | 1}, nil
+	return &Client{bus: b, api: api, mover: chunk.NewMover(api, o.budget), log: o.log, servers: &blobServers{bus: b, api: api, id: rand.Uint64() | 1}}, nil
 }
 
 // Bus returns the client's connection and namespace.
 func (c *Client) Bus() *bus.Bus { return c.bus }
-
-// caller numbers a call that changes a hold.
-func (c *Client) caller() wire.Caller {
-	return wire.Caller{ID: c.id, Seq: c.calls.Add(1), Seen: c.seen.Load()}
-}
-
-// inOrder makes a call that changes a hold, and numbers it in *caller. If a
-// BlobServer takes it for a late repeat, inOrder sends it again with the revision
-// that it was told: at once, and after a pause if that was not enough.
-func (c *Client) inOrder(ctx context.Context, caller *wire.Caller, send func() error) error {
-	*caller = c.caller()
-	var backoff jsapi.Backoff
-	for first := true; ; first = false {
-		err := send()
-		revision, behind := wire.IsBehind(err)
-		if !behind {
-			return err
-		}
-		if caller.Seen = revision; revision > c.seen.Load() {
-			c.seen.Store(revision)
-		}
-		if !first && !backoff.Again(ctx) {
-			return cmp.Or(ctx.Err(), bus.Errorf(wire.ErrUnavailable, "too many clients change the holds of one blob at once: try again"))
-		}
-	}
-}
-
-// checkDomain refuses to look for the buckets in the wrong JetStream domain,
-// where they would only seem to be down. It asks once, and only if the buckets
-// are in a domain and the client names none.
-func (c *Client) checkDomain(ctx context.Context, buckets string) error {
-	if buckets == "" || c.api.Domain != "" || c.domainChecked.Load() {
-		return nil
-	}
-	if own := c.api.OwnDomain(ctx); own != "" && own != buckets {
-		return wire.Invalid("the blobs are in JetStream domain %q and this connection is in %q: name the first with --domain or WithDomain", buckets, own)
-	}
-	c.domainChecked.Store(true)
-	return nil
-}

@@ -18,7 +18,7 @@ func (c *Client) DeleteIf(ctx context.Context, key Key, cond func(Info) bool, op
 	}
 	// Read the revision before the description. A put that the description does
 	// not show is then later than the revision, and the BlobServer spares it.
-	revision, err := c.revision(ctx, key)
+	revision, err := c.servers.revision(ctx, key)
 	if err != nil {
 		return err
 	}
@@ -27,5 +27,5 @@ func (c *Client) DeleteIf(ctx context.Context, key Key, cond func(Info) bool, op
 			return err
 		}
 	}
-	return c.tell(ctx, wire.OpDelete, wire.Delete{Key: key, Force: o.force, Revision: revision})
+	return c.servers.tell(ctx, wire.OpDelete, wire.Delete{Key: key, Force: o.force, Revision: revision})
 }

@@ -49,7 +49,7 @@ func (r *Reader) next() ([]byte, error) {
 		case backoff.Again(r.ctx):
 			continue
 		}
-		found, err := call[wire.Located](r.ctx, r.c, wire.OpLocate, wire.Locate{Key: r.key, Uploading: r.uploading})
+		found, err := call[wire.Located](r.ctx, r.c.servers, wire.OpLocate, wire.Locate{Key: r.key, Uploading: r.uploading})
 		if err == nil && !found.Pending {
 			err = r.accept(found)
 			r.download.Close()

@@ -132,8 +132,8 @@ func (f Folders) put(ctx context.Context, job string, opts []PutOption, fill fun
 	if err := (&put{}).configure(job, opts); err != nil {
 		return Info{}, err
 	}
-	return f.c.putNamed(ctx, opts, func(opts []PutOption) (info Info, err error) {
-		err = f.c.underLease(ctx, func(lease *Lease) error {
+	return putNamed(ctx, f.c, opts, func(opts []PutOption) (info Info, err error) {
+		err = underLease(ctx, f.c, func(lease *Lease) error {
 			w := &folderWriter{c: f.c, job: job, progress: meter{report: o.progress, total: -1}}
 			w.hold = wire.HoldSpec{Name: wire.FolderHold(o.label, lease.id), Lease: lease.id}
 			w.option = func(file *putOptions) { file.spec, file.async, file.compress = w.hold, o.async, o.compress }
@@ -214,7 +214,7 @@ func (w *folderWriter) holdStored(ctx context.Context, batch []*TreeEntry, seen 
 			seen[e.Digest], asked, req.Digests = true, append(asked, e), append(req.Digests, digest[:])
 		}
 	}
-	positions, err := callNewer[[]int](ctx, w.c, wire.OpHoldFiles, req)
+	positions, err := callNewer[[]int](ctx, w.c.servers, wire.OpHoldFiles, req)
 	if err != nil {
 		return nil, err
 	}
@@ -274,15 +274,15 @@ func (w *folderWriter) commit(ctx context.Context, t Tree, opts []PutOption) (In
 	hash := newHasher()
 	hash.add(data)
 	tie := wire.Folder{Tree: wire.NewKey(w.job, Artifact, hash.sum(), ""), Lease: w.hold.Lease, Info: t.Info()}
-	if _, err := callNewer[wire.None](ctx, w.c, wire.OpFolder, tie); err != nil {
+	if _, err := callNewer[wire.None](ctx, w.c.servers, wire.OpFolder, tie); err != nil {
 		return Info{}, err
 	}
-	info, err := w.c.putBlob(ctx, w.job, &source{data: data, size: int64(len(data))}, append(slices.Clip(opts), WithProgress(nil)))
+	info, err := putBlob(ctx, w.c, w.job, &source{data: data, size: int64(len(data))}, append(slices.Clip(opts), WithProgress(nil)))
 	if err != nil {
 		return Info{}, err
 	}
 	tie.Lease, info.Folder = "", &tie.Info
-	if _, err := callNewer[wire.None](ctx, w.c, wire.OpFolder, tie); err != nil {
+	if _, err := callNewer[wire.None](ctx, w.c.servers, wire.OpFolder, tie); err != nil {
 		return Info{}, err
 	}
 	return info, nil

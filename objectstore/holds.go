@@ -27,8 +27,8 @@ func (c *Client) Hold(ctx context.Context, key Key, name string, opts ...HoldOpt
 	}
 	req := wire.SetHold{Key: key, Hold: o.spec, Durable: o.durable}
 	var placed wire.Placed
-	err := c.inOrder(ctx, &req.Caller, func() (err error) {
-		placed, err = poll[wire.Placed](ctx, c, wire.OpHold, req)
+	err := c.servers.inOrder(ctx, &req.Caller, func() (err error) {
+		placed, err = poll[wire.Placed](ctx, c.servers, wire.OpHold, req)
 		return err
 	})
 	return placed.Info, err
@@ -37,21 +37,21 @@ func (c *Client) Hold(ctx context.Context, key Key, name string, opts ...HoldOpt
 // Renew makes a hold last ttl from now. It fails with ErrNotFound if the hold
 // or the blob has gone.
 func (c *Client) Renew(ctx context.Context, key Key, name string, ttl time.Duration) error {
-	return c.changeHold(ctx, wire.OpRenew, wire.ChangeHold{Key: key, Hold: name, TTL: ttl})
+	return c.servers.changeHold(ctx, wire.OpRenew, wire.ChangeHold{Key: key, Hold: name, TTL: ttl})
 }
 
 // Release drops a hold. One that has gone already, with or without its blob, is
 // no error.
 func (c *Client) Release(ctx context.Context, key Key, name string) error {
-	return c.changeHold(ctx, wire.OpRelease, wire.ChangeHold{Key: key, Hold: name})
+	return c.servers.changeHold(ctx, wire.OpRelease, wire.ChangeHold{Key: key, Hold: name})
 }
 
-func (c *Client) changeHold(ctx context.Context, op string, req wire.ChangeHold) error {
+func (s *blobServers) changeHold(ctx context.Context, op string, req wire.ChangeHold) error {
 	req.Hold, req.Secret = wire.SplitHold(req.Hold)
 	if err := wire.CheckHold(req.Hold); err != nil {
 		return err
 	}
-	return c.inOrder(ctx, &req.Caller, func() error { return c.tell(ctx, op, req) })
+	return s.inOrder(ctx, &req.Caller, func() error { return s.tell(ctx, op, req) })
 }
 
 // Ack says that a receiver is done with a blob. Each receiver counts once,
@@ -60,7 +60,7 @@ func (c *Client) Ack(ctx context.Context, ref Ref, receiver string) error {
 	if ref.Hold == "" {
 		return nil
 	}
-	return c.tell(ctx, wire.OpAck, ackOf(ref, receiver))
+	return c.servers.tell(ctx, wire.OpAck, ackOf(ref, receiver))
 }
 
 // AckAsync is Ack as one publish, with no wait and no retry. If it is lost, the
@@ -69,7 +69,7 @@ func (c *Client) AckAsync(ref Ref, receiver string) error {
 	if ref.Hold == "" {
 		return nil
 	}
-	return c.send(wire.OpAck, ackOf(ref, receiver))
+	return c.servers.send(wire.OpAck, ackOf(ref, receiver))
 }
 
 func ackOf(ref Ref, receiver string) wire.Ack {
@@ -81,14 +81,14 @@ func ackOf(ref Ref, receiver string) wire.Ack {
 // seq in a stream, whose RefHeader must name the blob.
 func (c *Client) Bind(ctx context.Context, key Key, hold, stream string, seq uint64) error {
 	name, secret := wire.SplitHold(hold)
-	return c.tell(ctx, wire.OpBind, wire.Bind{Key: key, Hold: name, Secret: secret, Stream: stream, Sequence: seq})
+	return c.servers.tell(ctx, wire.OpBind, wire.Bind{Key: key, Hold: name, Secret: secret, Stream: stream, Sequence: seq})
 }
 
 // BindAck is [Client.Bind] for the message that a stream acknowledged. It fails
 // with ErrInvalid if that stream is in another domain than the BlobServer.
 func (c *Client) BindAck(ctx context.Context, key Key, hold string, ack *jetstream.PubAck) error {
 	name, secret := wire.SplitHold(hold)
-	return c.tell(ctx, wire.OpBind, wire.Bind{Key: key, Hold: name, Secret: secret, Stream: ack.Stream, Sequence: ack.Sequence, Domain: &ack.Domain})
+	return c.servers.tell(ctx, wire.OpBind, wire.Bind{Key: key, Hold: name, Secret: secret, Stream: ack.Stream, Sequence: ack.Sequence, Domain: &ack.Domain})
 }
 
 // FinishJob drops JobHold on all of a job's blobs, which begins their
@@ -99,9 +99,9 @@ func (c *Client) FinishJob(ctx context.Context, job string) error {
 	if err := wire.CheckJob(job); err != nil {
 		return err
 	}
-	revision, err := c.revision(ctx, Key{})
+	revision, err := c.servers.revision(ctx, Key{})
 	if err == nil {
-		_, err = poll[wire.Wait](ctx, c, wire.OpFinish, wire.Finish{Job: job, Revision: revision})
+		_, err = poll[wire.Wait](ctx, c.servers, wire.OpFinish, wire.Finish{Job: job, Revision: revision})
 	}
 	return err
 }
@@ -133,19 +133,19 @@ func (c *Client) Delete(ctx context.Context, key Key, opts ...DeleteOption) erro
 	if err := wire.CheckKey(key); err != nil {
 		return err
 	}
-	revision, err := c.revision(ctx, key)
+	revision, err := c.servers.revision(ctx, key)
 	if err != nil {
 		return err
 	}
-	return c.tell(ctx, wire.OpDelete, wire.Delete{Key: key, Force: o.force, Revoke: o.revoke, Revision: revision})
+	return c.servers.tell(ctx, wire.OpDelete, wire.Delete{Key: key, Force: o.force, Revoke: o.revoke, Revision: revision})
 }
 
 // revision returns the ledger's. A call that carries it spares what is put
 // later, however late a repeat of that call is served.
-func (c *Client) revision(ctx context.Context, existing Key) (uint64, error) {
-	revision, err := call[uint64](ctx, c, wire.OpRevision, wire.Target{Key: existing})
+func (s *blobServers) revision(ctx context.Context, existing Key) (uint64, error) {
+	revision, err := call[uint64](ctx, s, wire.OpRevision, wire.Target{Key: existing})
 	if err == nil {
-		c.seen.Store(revision)
+		s.seen.Store(revision)
 	}
 	return revision, err
 }

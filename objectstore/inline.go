@@ -27,8 +27,8 @@ func (p *put) inline(ctx context.Context) (Info, error) {
 	if p.src.rest != nil || p.src.size > int64(min(wire.MaxInline, p.chunkSize)) || p.codec() != "" || ctx.Err() != nil {
 		return Info{}, errNotInline
 	}
-	layout, err := p.Client.layout(ctx) // Reading the source may have taken long.
-	if err != nil || !wire.IsID(layout.Server) || p.placer.avoids(layout.Server) {
+	layout, err := p.servers.layout(ctx) // Reading the source may have taken long.
+	if err != nil || !wire.IsID(layout.Server) || p.servers.placer.avoids(layout.Server) {
 		return Info{}, errNotInline
 	}
 	if err := p.src.unchanged(p.src.size); err != nil {
@@ -47,7 +47,7 @@ func (p *put) inline(ctx context.Context) (Info, error) {
 	calling, cancel := context.WithTimeout(context.WithoutCancel(ctx), inlineWait)
 	defer cancel()
 	var placed wire.Placed
-	err = p.inOrder(calling, &commit.Caller, func() (err error) {
+	err = p.servers.inOrder(calling, &commit.Caller, func() (err error) {
 		placed, err = bus.Call[wire.Placed](calling, p.bus, p.bus.Subject("call", commit.Op(), layout.Server), commit)
 		return err
 	})
@@ -62,9 +62,9 @@ func (p *put) inline(ctx context.Context) (Info, error) {
 		return placed.Info, nil
 	}
 
-	p.placer.forgetLayout()
+	p.servers.placer.forgetLayout()
 	if calling.Err() != nil || errors.Is(err, ErrUnavailable) {
-		p.placer.avoid(layout.Server, avoidDown)
+		p.servers.placer.avoid(layout.Server, avoidDown)
 	}
 	if errors.Is(err, bus.ErrNoResponders) && commit.Inline != nil {
 		return Info{}, errNotInline
@@ -73,7 +73,7 @@ func (p *put) inline(ctx context.Context) (Info, error) {
 		p.abort(ctx, abort)
 		return Info{}, ctx.Err()
 	}
-	if err := p.tell(ctx, wire.OpAbort, abort); err != nil {
+	if err := p.servers.tell(ctx, wire.OpAbort, abort); err != nil {
 		return Info{}, err
 	}
 	return Info{}, errNotInline

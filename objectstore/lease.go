@@ -18,7 +18,7 @@ type Lease struct {
 // NewLease takes a lease that lapses ttl after its last renewal.
 func (c *Client) NewLease(ctx context.Context, ttl time.Duration) (*Lease, error) {
 	l := &Lease{c: c, id: wire.NewID(), ttl: ttl}
-	if err := c.tell(ctx, wire.OpLease, wire.Lease{ID: l.id, TTL: ttl, Create: true}); err != nil {
+	if err := c.servers.tell(ctx, wire.OpLease, wire.Lease{ID: l.id, TTL: ttl, Create: true}); err != nil {
 		return nil, err
 	}
 	return l, nil
@@ -30,10 +30,10 @@ func (l *Lease) ID() string { return l.id }
 // Renew starts the lease's time afresh. Once it has lapsed the error is
 // ErrNotFound: take a new one, and hold again.
 func (l *Lease) Renew(ctx context.Context) error {
-	return l.c.tell(ctx, wire.OpLease, wire.Lease{ID: l.id, TTL: l.ttl})
+	return l.c.servers.tell(ctx, wire.OpLease, wire.Lease{ID: l.id, TTL: l.ttl})
 }
 
 // End drops the lease and its holds now, unless a manifest lists it.
 func (l *Lease) End(ctx context.Context) error {
-	return l.c.tell(ctx, wire.OpLease, wire.Lease{ID: l.id})
+	return l.c.servers.tell(ctx, wire.OpLease, wire.Lease{ID: l.id})
 }

@@ -10,7 +10,7 @@ import (
 
 // Stat describes a blob as the ledger has it now.
 func (c *Client) Stat(ctx context.Context, key Key) (Info, error) {
-	return call[Info](ctx, c, wire.OpStat, wire.Target{Key: key})
+	return call[Info](ctx, c.servers, wire.OpStat, wire.Target{Key: key})
 }
 
 // A ListOption narrows a List.
@@ -52,7 +52,7 @@ func (c *Client) List(ctx context.Context, opts ...ListOption) iter.Seq2[Info, e
 			return
 		}
 		for {
-			page, err := call[wire.Page](ctx, c, wire.OpList, o.List)
+			page, err := call[wire.Page](ctx, c.servers, wire.OpList, o.List)
 			if err != nil {
 				yield(Info{}, err)
 				return

@@ -18,7 +18,7 @@ type Manifest = wire.Manifest
 
 // Manifest returns a job's manifest, or the zero Manifest if there is none.
 func (c *Client) Manifest(ctx context.Context, job, name string) (Manifest, error) {
-	return call[Manifest](ctx, c, wire.OpManifest, wire.ManifestName{Job: cmp.Or(job, DefaultJob), Name: name})
+	return call[Manifest](ctx, c.servers, wire.OpManifest, wire.ManifestName{Job: cmp.Or(job, DefaultJob), Name: name})
 }
 
 // SetManifest stores m and returns it with its new version. It fails with
@@ -26,5 +26,5 @@ func (c *Client) Manifest(ctx context.Context, job, name string) (Manifest, erro
 // lease that it newly lists has lapsed.
 func (c *Client) SetManifest(ctx context.Context, job, name string, m Manifest) (Manifest, error) {
 	target := wire.ManifestName{Job: cmp.Or(job, DefaultJob), Name: name}
-	return call[Manifest](ctx, c, wire.OpSwap, wire.Swap{ManifestName: target, Manifest: m, Token: wire.NewID()})
+	return call[Manifest](ctx, c.servers, wire.OpSwap, wire.Swap{ManifestName: target, Manifest: m, Token: wire.NewID()})
 }

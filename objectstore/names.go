@@ -111,7 +111,7 @@ func (n Names) read(ctx context.Context, name Name) (NameInfo, error) {
 	if err := wire.CheckArtifactName(string(name)); err != nil {
 		return NameInfo{}, err
 	}
-	return callNewer[NameInfo](ctx, n.c, wire.OpName, wire.NameQuery{Name: string(name)})
+	return callNewer[NameInfo](ctx, n.c.servers, wire.OpName, wire.NameQuery{Name: string(name)})
 }
 
 // Resolve returns the key that a Key, a Ref or a Name stands for now. Only a Name
@@ -139,7 +139,7 @@ func (n Names) List(ctx context.Context, pattern string) iter.Seq2[NameInfo, err
 		}
 		matches := wire.Matcher(pattern)
 		for after, more := "", true; more; {
-			page, err := callNewer[wire.NamePage](ctx, n.c, wire.OpNames, wire.NameQuery{Name: after})
+			page, err := callNewer[wire.NamePage](ctx, n.c.servers, wire.OpNames, wire.NameQuery{Name: after})
 			if err != nil {
 				yield(NameInfo{}, err)
 				return
@@ -240,7 +240,7 @@ func (n Names) move(ctx context.Context, name Name, o nameOptions, hold holder) 
 	if err != nil {
 		return NameInfo{}, err
 	}
-	err = n.c.underLease(ctx, func(lease *Lease) error {
+	err = underLease(ctx, n.c, func(lease *Lease) error {
 		key, err := hold(ctx, wire.NameHold(string(name), lease.id), lease)
 		if err == nil {
 			info, err = n.compareAndSet(ctx, now, o, wire.Move{Key: key, Lease: lease.id})
@@ -259,7 +259,7 @@ func (n Names) compareAndSet(ctx context.Context, now NameInfo, o nameOptions, r
 		if req.Name, req.Revision, req.Keep = now.Name, now.Revision, now.Keep; o.keep != nil {
 			req.Keep = *o.keep
 		}
-		info, err := callNewer[NameInfo](ctx, n.c, wire.OpMove, req)
+		info, err := callNewer[NameInfo](ctx, n.c.servers, wire.OpMove, req)
 		if !errors.Is(err, ErrConflict) {
 			return info, err
 		}
@@ -271,7 +271,7 @@ func (n Names) compareAndSet(ctx context.Context, now NameInfo, o nameOptions, r
 
 // putNamed runs a put, and moves the name that its options give, if any. It passes
 // store the options that apply to the artifact itself.
-func (c *Client) putNamed(ctx context.Context, opts []PutOption, store func([]PutOption) (Info, error)) (info Info, err error) {
+func putNamed(ctx context.Context, c *Client, opts []PutOption, store func([]PutOption) (Info, error)) (info Info, err error) {
 	o := putOptionsOf(opts)
 	switch {
 	case o.naming == nameOptions{}:
@@ -316,7 +316,7 @@ const (
 
 // underLease keeps a new lease alive while do runs, whose task is to have a manifest
 // list it. After a failure it ends the lease, which does nothing if it is listed.
-func (c *Client) underLease(ctx context.Context, do func(*Lease) error) error {
+func underLease(ctx context.Context, c *Client, do func(*Lease) error) error {
 	lease, err := c.NewLease(ctx, workLeaseTTL)
 	if err != nil {
 		return err
@@ -332,19 +332,19 @@ func (c *Client) underLease(ctx context.Context, do func(*Lease) error) error {
 }
 
 // callNewer makes a call that a BlobServer of the first release does not answer.
-func callNewer[Resp any](ctx context.Context, c *Client, op string, req any) (Resp, error) {
-	resp, err := call[Resp](ctx, c, op, req)
+func callNewer[Resp any](ctx context.Context, s *blobServers, op string, req any) (Resp, error) {
+	resp, err := call[Resp](ctx, s, op, req)
 	if !errors.Is(err, ErrNoServer) {
 		return resp, err
 	}
 	ping, cancel := context.WithTimeout(ctx, upgradeCheckLimit)
 	defer cancel()
-	if _, pingErr := bus.Call[string](ping, c.bus, c.bus.Subject("call", wire.OpPing), wire.None{}); pingErr != nil {
+	if _, pingErr := bus.Call[string](ping, s.bus, s.bus.Subject("call", wire.OpPing), wire.None{}); pingErr != nil {
 		return resp, err
 	}
 	// That BlobServer may be a new one that has just started.
-	if resp, err = call[Resp](ctx, c, op, req); errors.Is(err, ErrNoServer) {
-		err = bus.Errorf(wire.ErrNoServer, "the BlobServers of namespace %q are too old for names and folders: upgrade at least one", c.bus.Namespace())
+	if resp, err = call[Resp](ctx, s, op, req); errors.Is(err, ErrNoServer) {
+		err = bus.Errorf(wire.ErrNoServer, "the BlobServers of namespace %q are too old for names and folders: upgrade at least one", s.bus.Namespace())
 	}
 	return resp, err
 }

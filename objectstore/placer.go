@@ -27,8 +27,8 @@ type placer struct {
 	avoided map[string]time.Time // until when
 }
 
-func (c *Client) layout(ctx context.Context) (wire.Layout, error) {
-	p := &c.placer
+func (s *blobServers) layout(ctx context.Context) (wire.Layout, error) {
+	p := &s.placer
 	p.mu.Lock()
 	layout, age := p.layout, time.Since(p.learnt)
 	p.mu.Unlock()
@@ -36,7 +36,7 @@ func (c *Client) layout(ctx context.Context) (wire.Layout, error) {
 		layout.Uptime += age
 		return layout, nil
 	}
-	layout, err := call[wire.Layout](ctx, c, wire.OpLayout, wire.None{})
+	layout, err := call[wire.Layout](ctx, s, wire.OpLayout, wire.None{})
 	if err == nil {
 		p.mu.Lock()
 		p.layout, p.learnt = layout, time.Now()
@@ -94,6 +94,6 @@ func (p *put) checkDisk(ctx context.Context) error {
 	}
 	ctx, cancel := context.WithTimeout(ctx, checkDiskLimit)
 	defer cancel()
-	_, err := call[bool](ctx, p.Client, wire.OpMakeRoom, wire.MakeRoom{})
+	_, err := call[bool](ctx, p.servers, wire.OpMakeRoom, wire.MakeRoom{})
 	return err
 }

@@ -59,10 +59,10 @@ type put struct {
 }
 
 func (c *Client) put(ctx context.Context, job string, src *source, opts []PutOption) (Info, error) {
-	return c.putNamed(ctx, opts, func(opts []PutOption) (Info, error) { return c.putBlob(ctx, job, src, opts) })
+	return putNamed(ctx, c, opts, func(opts []PutOption) (Info, error) { return putBlob(ctx, c, job, src, opts) })
 }
 
-func (c *Client) putBlob(ctx context.Context, job string, src *source, opts []PutOption) (Info, error) {
+func putBlob(ctx context.Context, c *Client, job string, src *source, opts []PutOption) (Info, error) {
 	p := &put{Client: c, src: src, started: time.Now()}
 	if err := p.configure(cmp.Or(job, DefaultJob), opts); err != nil {
 		return Info{}, err
@@ -124,11 +124,11 @@ func (p *put) configure(job string, opts []PutOption) error {
 
 // prepare learns where to upload and reads the first chunk.
 func (p *put) prepare(ctx context.Context) (err error) {
-	if p.layout, err = p.Client.layout(ctx); err != nil {
+	if p.layout, err = p.servers.layout(ctx); err != nil {
 		return err
 	}
 	if p.src.size > p.layout.MaxBlob {
-		p.placer.forgetLayout() // The next put sees whether the limit was raised.
+		p.servers.placer.forgetLayout() // The next put sees whether the limit was raised.
 		return wire.TooLarge(p.layout.MaxBlob)
 	}
 	p.chunkSize = chunk.Size(min(p.layout.MaxPayload, p.bus.Conn().MaxPayload()))
@@ -153,7 +153,7 @@ func (p *put) begin(ctx context.Context, mayJoin bool) (similar bool, err error)
 		req.Ticket = &wire.Ticket{Kind: p.kind, Space: p.space(), Copied: p.commit.WantsHACopy(), Joins: mayJoin}
 		begun, err = p.turn.await(ctx, req)
 	case mayJoin:
-		begun, err = call[wire.Begun](ctx, p.Client, wire.OpBegin, req)
+		begun, err = call[wire.Begun](ctx, p.servers, wire.OpBegin, req)
 	}
 	return mayJoin && begun.HasSimilar, err
 }
@@ -207,12 +207,12 @@ func (p *put) upload(ctx context.Context) (info Info, move bool, err error) {
 		return Info{}, false, bus.Errorf(wire.ErrUnavailable, "the BlobServer offers no bucket for a new %s", p.kind)
 	}
 	up.Unsend = func(ctx context.Context, seq uint64) error {
-		return p.tell(ctx, wire.OpUnsend, wire.Unsend{Bucket: up.Bucket, Upload: up.ID, Sequence: seq})
+		return p.servers.tell(ctx, wire.OpUnsend, wire.Unsend{Bucket: up.Bucket, Upload: up.ID, Sequence: seq})
 	}
 	if !wire.InMemory(up.Bucket) {
 		up.CheckDisk = p.checkDisk
 		up.MakeRoom = func(ctx context.Context) bool {
-			freed, _ := call[bool](ctx, p.Client, wire.OpMakeRoom, wire.MakeRoom{Bucket: up.Bucket, Bytes: int64(8 * p.chunkSize)})
+			freed, _ := call[bool](ctx, p.servers, wire.OpMakeRoom, wire.MakeRoom{Bucket: up.Bucket, Bytes: int64(8 * p.chunkSize)})
 			return freed
 		}
 	}
@@ -236,7 +236,7 @@ func (p *put) upload(ctx context.Context) (info Info, move bool, err error) {
 	}
 
 	if move = ctx.Err() == nil && p.blame(up.Bucket, err, !abort.Key.IsZero()) && p.src.rewind(); move {
-		_ = p.send(wire.OpAbort, abort)
+		_ = p.servers.send(wire.OpAbort, abort)
 	} else {
 		p.abort(ctx, abort)
 	}
@@ -246,12 +246,12 @@ func (p *put) upload(ctx context.Context) (info Info, move bool, err error) {
 // abort has what a failed put sent removed, and waits a moment for that.
 func (p *put) abort(ctx context.Context, req wire.Abort) {
 	if !p.bus.Conn().IsConnected() {
-		_ = p.send(wire.OpAbort, req)
+		_ = p.servers.send(wire.OpAbort, req)
 		return
 	}
 	ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), abortLimit)
 	defer cancel()
-	_ = p.tell(ctx, wire.OpAbort, req)
+	_ = p.servers.tell(ctx, wire.OpAbort, req)
 }
 
 func (p *put) codec() wire.Codec {
@@ -281,7 +281,7 @@ func (p *put) pickBucket() string {
 	if p.fitsMemory() {
 		memory = withRoom(wire.Memory)
 	}
-	return p.placer.pick(memory, withRoom(wire.ClassOf(p.kind)))
+	return p.servers.placer.pick(memory, withRoom(wire.ClassOf(p.kind)))
 }
 
 // blame reports whether a failure is the bucket's, so that another may do.
@@ -292,11 +292,11 @@ func (p *put) blame(bucket string, err error, committing bool) bool {
 	memory := wire.InMemory(bucket)
 	switch {
 	case errors.Is(err, ErrFull) && (memory || !committing):
-		p.placer.avoid(bucket, avoidFull)
+		p.servers.placer.avoid(bucket, avoidFull)
 		p.full = append(p.full, bucket)
 		return p.pickBucket() != ""
 	case errors.Is(err, wire.ErrBucketDown), errors.Is(err, ErrUnavailable) && !committing:
-		p.placer.avoid(bucket, avoidDown)
+		p.servers.placer.avoid(bucket, avoidDown)
 		return true
 	}
 	// A restart empties a memory bucket, and a wiped node any bucket.
@@ -309,9 +309,9 @@ func (p *put) blame(bucket string, err error, committing bool) bool {
 func (p *put) sendCommit(ctx context.Context, commit wire.Commit) (Info, error) {
 	noServer, noBucket := jsapi.Backoff{Limit: min(time.Since(p.started), jsapi.Patience)}, jsapi.Backoff{}
 	var placed wire.Placed
-	err := p.inOrder(ctx, &commit.Caller, func() (err error) {
+	err := p.servers.inOrder(ctx, &commit.Caller, func() (err error) {
 		for {
-			placed, err = poll[wire.Placed](ctx, p.Client, commit.Op(), commit)
+			placed, err = poll[wire.Placed](ctx, p.servers, commit.Op(), commit)
 			switch {
 			case errors.Is(err, ErrNoServer) && noServer.Again(ctx):
 			case errors.Is(err, wire.ErrBucketDown) && !p.src.repeatable() && noBucket.Again(ctx):

@@ -129,7 +129,8 @@ func TestChunkWithAWrongChecksumNeverReachesTheCaller(t *testing.T) {
 	data := random(1, 3*smallChunk)
 	good := put(t, in, data, objectstore.WithKind(objectstore.Message)).Copies[0]
 	bucket := streamOf(t, in, "OBJ_"+good.Bucket)
-	// Each forgery is the upload stored again, with one thing wrong in chunk 1.
+	// Each forgery is the upload stored again, with one thing wrong in chunk 1. The hint
+	// leads to it, so the reader must go on from the copy that the ledger names.
 	for name, forge := range map[string]func(chunks []*jetstream.RawStreamMsg){
 		"a flipped bit": func(chunks []*jetstream.RawStreamMsg) { chunks[1].Data[7] ^= 1 },
 		"swapped":       func(chunks []*jetstream.RawStreamMsg) { chunks[1], chunks[2] = chunks[2], chunks[1] },
@@ -149,12 +150,9 @@ func TestChunkWithAWrongChecksumNeverReachesTheCaller(t *testing.T) {
 			require.NoError(t, err)
 			c.FirstSequence, c.LastSequence = ack.Sequence-2, ack.Sequence
 		}
-		r, err := in.Blobs.Open(t.Context(), in.Blobs.Ref(info))
-		require.NoError(t, err)
-		got, err := io.ReadAll(r)
-		require.NoError(t, r.Close())
-		require.ErrorIs(t, err, objectstore.ErrCorrupt, name)
-		require.True(t, bytes.Equal(data[:smallChunk], got), name)
+		got, err := in.Blobs.Get(t.Context(), in.Blobs.Ref(info))
+		require.NoError(t, err, name)
+		require.True(t, bytes.Equal(data, got), name)
 	}
 }
 

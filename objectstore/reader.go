@@ -67,7 +67,7 @@ func (c *Client) Open(ctx context.Context, blob Locator, opts ...ReadOption) (*R
 		r.key = blob
 	case Ref:
 		r.key, r.size = blob.Key, blob.Size
-		if loc, ok := blob.usableHint(); ok && blob.namespace == c.bus.Namespace() {
+		if loc, ok := blob.usableHint(o.held); ok && blob.namespace == c.bus.Namespace() {
 			if r.locations = []wire.Location{loc}; blob.Uploading {
 				r.uploading = loc.Bucket
 			}
@@ -96,7 +96,7 @@ func (c *Client) Open(ctx context.Context, blob Locator, opts ...ReadOption) (*R
 		r.end = o.offset + min(o.length, r.size-o.offset)
 	}
 	if r.unhold = func() {}; !o.held {
-		r.unhold = c.holdWhileReading(ctx, r.key)
+		r.unhold = holdWhileReading(ctx, c, r.key)
 	}
 	return r, nil
 }
@@ -133,7 +133,7 @@ func (c *Client) Get(ctx context.Context, blob Locator, opts ...ReadOption) ([]b
 
 func (r *Reader) locate(req wire.Locate) error {
 	req.Key, req.Uploading = r.key, r.uploading
-	found, err := poll[wire.Located](r.ctx, r.c, wire.OpLocate, req)
+	found, err := poll[wire.Located](r.ctx, r.c.servers, wire.OpLocate, req)
 	if err != nil {
 		return err
 	}
@@ -145,7 +145,7 @@ func (r *Reader) accept(found wire.Located) error {
 	if r.size >= 0 && found.Size != r.size {
 		return wire.Invalid("blob %s has %d bytes, and %d were expected", r.key, found.Size, r.size)
 	}
-	if err := r.c.checkDomain(r.ctx, found.Domain); err != nil {
+	if err := r.c.servers.checkDomain(r.ctx, found.Domain); err != nil {
 		return err
 	}
 	for _, loc := range found.Locations {
@@ -310,5 +310,5 @@ func (r *Reader) checkDigest(hash *hasher) error {
 // report has a BlobServer check the blob's copies and repair them.
 func (r *Reader) report(cause error) {
 	r.c.log.Warn("skipped a copy that is bad or gone", "key", r.key, "error", cause)
-	_ = r.c.send(wire.OpReport, wire.Target{Key: r.key}) // The scrub covers for a lost report.
+	_ = r.c.servers.send(wire.OpReport, wire.Target{Key: r.key}) // The scrub covers for a lost report.
 }

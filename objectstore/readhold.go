@@ -24,7 +24,7 @@ func AlreadyHeld() ReadOption { return readOption(func(o *readOptions) { o.held 
 
 // holdWhileReading holds a blob from a moment after the call until ctx ends or
 // stop is called. stop may be called again.
-func (c *Client) holdWhileReading(ctx context.Context, key Key) (stop func()) {
+func holdWhileReading(ctx context.Context, c *Client, key Key) (stop func()) {
 	ctx, cancel := context.WithCancel(ctx)
 	done := make(chan struct{})
 	timer := time.AfterFunc(readHoldAfter, func() {

@@ -27,9 +27,9 @@ func (c *Client) ReleaseRecovered(ctx context.Context, keys ...Key) error {
 		keys = []Key{{}}
 	}
 	for _, key := range keys {
-		revision, err := c.revision(ctx, key)
+		revision, err := c.servers.revision(ctx, key)
 		if err == nil {
-			_, err = poll[wire.Wait](ctx, c, wire.OpReleaseRecovered, wire.ReleaseRecovered{Key: key, Revision: revision})
+			_, err = poll[wire.Wait](ctx, c.servers, wire.OpReleaseRecovered, wire.ReleaseRecovered{Key: key, Revision: revision})
 		}
 		if err != nil {
 			return err

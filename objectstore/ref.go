@@ -142,8 +142,10 @@ func parseRef(text, namespace string) (ref Ref, err error) {
 
 // usableHint returns the hint if it is sure to lead to the key's own bytes: the
 // key of a message or a log names its first upload, to which every chunk's
-// checksum is bound.
-func (r Ref) usableHint() (wire.Location, bool) {
+// checksum is bound. An artifact of one chunk is checked against its key before any
+// byte is handed over, but unless it is held, a BlobServer must hear of the read.
+func (r Ref) usableHint(held bool) (wire.Location, bool) {
 	loc := r.hint.location(r.Size)
-	return loc, r.Size > 0 && r.Key.Name() == string(r.Key.Kind())+"-"+loc.Upload && loc.Check(r.namespace, r.Size) == nil
+	safe := r.Key.Name() == string(r.Key.Kind())+"-"+loc.Upload || held && r.Key.Kind() == Artifact && r.Size <= int64(loc.ChunkSize)
+	return loc, safe && r.Size > 0 && loc.Check(r.namespace, r.Size) == nil
 }

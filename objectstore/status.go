@@ -58,7 +58,7 @@ type StreamStatus = wire.StreamStatus
 
 // Status asks a BlobServer how the installation is doing.
 func (c *Client) Status(ctx context.Context) (Status, error) {
-	return call[Status](ctx, c, wire.OpStatus, wire.None{})
+	return call[Status](ctx, c.servers, wire.OpStatus, wire.None{})
 }
 
 // A ScrubReport has the Blobs and Bytes that were checked, and the keys of the
@@ -70,7 +70,7 @@ type ScrubReport = wire.ScrubReport
 // report so far.
 func (c *Client) Scrub(ctx context.Context, progress func(ScrubReport)) (ScrubReport, error) {
 	report := ScrubReport{Repaired: []Key{}, Lost: []Key{}, Unreachable: []Key{}}
-	_, err := pollSteps(ctx, c, wire.OpScrub, wire.Scrub{}, func(step wire.Scrubbed) any {
+	_, err := pollSteps(ctx, c.servers, wire.OpScrub, wire.Scrub{}, func(step wire.Scrubbed) any {
 		report.Blobs += step.Report.Blobs
 		report.Bytes += step.Report.Bytes
 		report.Repaired = append(report.Repaired, step.Report.Repaired...)

@@ -50,7 +50,7 @@ func (t *Turn) await(ctx context.Context, req wire.Begin) (wire.Begun, error) {
 	if deadline, ok := ctx.Deadline(); ok {
 		req.Ticket.Timeout = max(1, time.Until(deadline))
 	}
-	begun, err := poll[wire.Begun](ctx, t.client, wire.OpBegin, req)
+	begun, err := poll[wire.Begun](ctx, t.client.servers, wire.OpBegin, req)
 	if errors.Is(err, ErrOverloaded) {
 		return begun, bus.Errorf(wire.ErrOverloaded, "%w", alsoUnavailable{err})
 	}

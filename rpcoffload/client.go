@@ -33,18 +33,16 @@ var (
 type Client struct {
 	nc    *nats.Conn
 	blobs *objectstore.Client
-	name  string // what stored bodies give as their sender
 
-	sender *direct.Sender
-	puller *direct.Receiver
+	packer    *packer
+	requester *requester
+	fetcher   *fetcher
 
 	// defaults receives whatever no subscription does, and holds the settings
 	// that every call starts from.
 	defaults *receiver
 
-	idleWorkers chan *exchange // each worker that has no request to make waits here
-	lingering   chan struct{}  // one token for each request that awaits a late reply
-	inboxReady  sync.Once
+	inboxReady sync.Once
 }
 
 // New returns a Client on nc. It uses no network, so it works before any
@@ -69,9 +67,11 @@ func New(nc *nats.Conn, opts ...Option) (*Client, error) {
 	case len(cfg.blobOptions) > 0:
 		return nil, bus.Errorf(bus.ErrInvalid, "WithBlobs brings its own namespace, domain and logger: set them on that client")
 	}
-	c := &Client{nc: nc, blobs: cfg.blobs, name: senderName(nc), idleWorkers: make(chan *exchange), lingering: make(chan struct{}, maxLingering)}
-	c.sender, c.puller = direct.NewSender(c.blobs.Bus()), direct.NewReceiver(c.blobs.Bus())
+	c := &Client{nc: nc, blobs: cfg.blobs}
 	c.defaults = &receiver{client: c, settings: cfg.settings, id: newID()}
+	c.fetcher = &fetcher{blobs: c.blobs, puller: direct.NewReceiver(c.blobs.Bus())}
+	c.packer = &packer{nc: nc, blobs: c.blobs, name: senderName(nc), sender: direct.NewSender(c.blobs.Bus()), puller: c.fetcher.puller, defaults: c.defaults}
+	c.requester = &requester{nc: nc, blobs: c.blobs, packer: c.packer, defaults: c.defaults, idleWorkers: make(chan *exchange), lingering: make(chan struct{}, maxLingering)}
 	return c, nil
 }
 
@@ -86,12 +86,12 @@ func (c *Client) Check(ctx context.Context) error {
 		s.role = roleRequest
 	}
 	want := []byte(rand.Text())
-	p, err := c.offload(ctx, &s, outgoing{subject: "check", data: want})
+	p, err := c.packer.offload(ctx, &s, outgoing{subject: "check", data: want})
 	if err != nil {
 		return err
 	}
-	body := c.offloadedAt(p.reference)
-	got, err := c.get(ctx, body, 0)
+	body := c.fetcher.offloadedAt(p.reference)
+	got, err := c.fetcher.get(ctx, body, 0)
 	if err == nil && !bytes.Equal(got, want) {
 		err = objectstore.ErrCorrupt
 	}
@@ -101,7 +101,7 @@ func (c *Client) Check(ctx context.Context) error {
 		err = c.blobs.Ack(ctx, p.ref, c.defaults.id)
 	}
 	if err != nil {
-		c.abandon(p)
+		c.packer.abandon(p)
 		return fmt.Errorf("receiving a test message: %w", err)
 	}
 	return nil

@@ -13,6 +13,7 @@ import (
 	"github.com/blobbus/blobbus/bus/embedded"
 	"github.com/blobbus/blobbus/objectstore"
 	"github.com/blobbus/blobbus/objectstore/blobtest"
+	"github.com/blobbus/blobbus/objectstore/server"
 	"github.com/blobbus/blobbus/rpcoffload"
 )
 
@@ -68,5 +69,20 @@ func TestSlowRepliesThatWaitAreBounded(t *testing.T) {
 	for _, reply := range kept {
 		require.EqualValues(t, len(half), must(io.Copy(io.Discard, must(reply.Open(w.ctx)))))
 	}
+	w.WaitEmpty()
+}
+
+func TestSlowPipelinedRequesterThatDiesHoldsUpItsResponderOnlyForAWhile(t *testing.T) {
+	w := start(t, blobtest.WithServer(server.Config{UploadTimeout: 35 * time.Second}))
+	from, to := w.peer(rpcoffload.Pipelined()), w.peer()
+	to.serve("x", echo)
+	wire := w.tap("x")
+	require.Error(t, second(from.RequestFrom(w.ctx, nats.NewMsg("x"), haltingBody(func() error {
+		must(wire.NextMsg(patience))
+		from.nc.Close()
+		return nil
+	}))))
+	same(t, body(big), must(w.peer().Request("x", body(big), patience)).Data)
+	require.ErrorIs(t, next(t, to.failures), objectstore.ErrExpired)
 	w.WaitEmpty()
 }

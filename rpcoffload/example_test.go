@@ -178,6 +178,20 @@ func ExampleDirect() {
 	// Output: 2097152
 }
 
+func ExamplePipelined() {
+	ctx := context.Background()
+	nc, stop := connect(ctx)
+	defer stop()
+
+	rpc, err := rpcoffload.New(nc, rpcoffload.Pipelined())
+	if err != nil {
+		log.Fatal(err)
+	}
+	must(rpc.Subscribe("measure", func(m *rpcoffload.Msg) { _ = m.Respond(fmt.Append(nil, len(m.Data))) }))
+	fmt.Println(string(must(rpc.RequestWithContext(ctx, "measure", make([]byte, 4<<20))).Data))
+	// Output: 4194304
+}
+
 func ExampleSealed() {
 	ctx := context.Background()
 	nc, stop := connect(ctx)

@@ -6,9 +6,17 @@ import (
 	"slices"
 
 	"github.com/blobbus/blobbus/bus"
+	"github.com/blobbus/blobbus/objectstore"
+	"github.com/blobbus/blobbus/rpcoffload/internal/direct"
 	"github.com/blobbus/blobbus/rpcoffload/internal/failure"
 	"github.com/blobbus/blobbus/rpcoffload/internal/wrap"
 )
+
+// A fetcher finds a received body by its reference, and reads it from where it waits.
+type fetcher struct {
+	blobs  *objectstore.Client
+	puller *direct.Receiver
+}
 
 // This file gets a body's bytes from where they wait, and unwraps them.
 
@@ -16,11 +24,11 @@ import (
 const trustedSize = 64 << 20
 
 // open returns a reader of o's body, which fails past limit bytes; 0 is no limit.
-func (c *Client) open(ctx context.Context, o *offloaded, limit int64) (io.ReadCloser, error) {
+func (f *fetcher) open(ctx context.Context, o *offloaded, limit int64) (io.ReadCloser, error) {
 	var source io.ReadCloser
 	if o.remote != nil {
 		source = o.remote.Open(ctx, o.wrapped)
-	} else if blob, err := c.blobs.Open(ctx, o.ref); err != nil {
+	} else if blob, err := f.blobs.Open(ctx, o.ref); err != nil {
 		return nil, err
 	} else if source = blob; !o.isWrapped() {
 		return blob, nil
@@ -39,11 +47,11 @@ func (c *Client) open(ctx context.Context, o *offloaded, limit int64) (io.ReadCl
 }
 
 // get returns o's whole body.
-func (c *Client) get(ctx context.Context, o *offloaded, limit int64) ([]byte, error) {
+func (f *fetcher) get(ctx context.Context, o *offloaded, limit int64) ([]byte, error) {
 	if o.remote == nil && !o.isWrapped() {
-		return c.blobs.Get(ctx, o.ref)
+		return f.blobs.Get(ctx, o.ref)
 	}
-	body, err := c.open(ctx, o, limit)
+	body, err := f.open(ctx, o, limit)
 	if err != nil {
 		return nil, err
 	}

@@ -125,7 +125,7 @@ func (kv *keyValue) deletion(ctx context.Context, key string) (revision uint64, 
 }
 
 func (kv *keyValue) fits(value []byte) bool {
-	return kv.js.receiver.client.untouched(&kv.js.receiver.settings, nil, value)
+	return kv.js.receiver.client.packer.untouched(&kv.js.receiver.settings, nil, value)
 }
 
 // tooLarge reports whether nats.go or the bucket refused a value for its size.

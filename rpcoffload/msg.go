@@ -83,7 +83,7 @@ func (m *Msg) Load(ctx context.Context) error {
 		return err
 	}
 	finish := m.beginRead(ctx)
-	data, err := m.receiver.client.get(ctx, m.offloaded, limit)
+	data, err := m.receiver.client.fetcher.get(ctx, m.offloaded, limit)
 	if err = finish(int64(len(data)), err); err != nil {
 		return err
 	}
@@ -111,7 +111,7 @@ func (m *Msg) Open(ctx context.Context) (io.ReadCloser, error) {
 	}
 	finish := m.beginRead(ctx)
 	ctx, cancel := context.WithCancel(ctx)
-	blob, err := m.receiver.client.open(ctx, m.offloaded, m.receiver.maxSize)
+	blob, err := m.receiver.client.fetcher.open(ctx, m.offloaded, m.receiver.maxSize)
 	if err != nil {
 		cancel()
 		return nil, finish(0, err)

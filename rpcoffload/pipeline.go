@@ -16,7 +16,7 @@ import (
 //
 // A receiver hands a message over only once its body is committed. So if the upload
 // fails, or moves to another bucket, the early request has reached no handler.
-func (c *Client) exchangeEarly(ctx context.Context, s *settings, o outgoing) (p packed, raw *nats.Msg, err error) {
+func (q *requester) exchangeEarly(ctx context.Context, s *settings, o outgoing) (p packed, raw *nats.Msg, err error) {
 	ctx, cancel := context.WithCancel(ctx)
 	defer cancel()
 	var early packed
@@ -25,40 +25,37 @@ func (c *Client) exchangeEarly(ctx context.Context, s *settings, o outgoing) (p 
 	s.sendEarly = func(first packed) {
 		early = first
 		awaiting.Go(func() {
-			if raw, sendErr = c.awaitReply(ctx, first); sendErr != nil {
+			if raw, sendErr = q.awaitReply(ctx, first); sendErr != nil {
 				cancel() // Nobody is going to read the rest.
 			}
 		})
 	}
-	if p, err = c.packRequest(ctx, s, o); err != nil {
+	if p, err = q.packRequest(ctx, s, o); err != nil {
 		cancel()
 	}
 	awaiting.Wait()
 	switch {
-	case err != nil:
-		c.defaults.discard(raw)
-		if sendErr != nil && errors.Is(err, context.Canceled) {
-			err = sendErr
-		}
-		return p, nil, err
-	case early.msg == nil:
-	case early.ref.Key == p.ref.Key || sendErr != nil:
-		return p, raw, sendErr
-	case !failure.Is(raw.Header, raw.Data):
+	case raw != nil && !failure.Is(raw.Header, raw.Data) && early.ref.Key != p.ref.Key:
 		// The first upload's commit seemed to fail, and had not.
-		c.abandon(p)
+		q.packer.abandon(p)
 		return early, raw, nil
+	case err != nil && sendErr != nil && errors.Is(err, context.Canceled):
+		return p, nil, sendErr
+	case err != nil:
+		return p, nil, err
+	case early.msg != nil && (early.ref.Key == p.ref.Key || sendErr != nil):
+		return p, raw, sendErr
 	}
-	raw, err = c.awaitReply(ctx, p)
+	raw, err = q.awaitReply(ctx, p)
 	return p, raw, err
 }
 
 // awaitUpload returns once the body of a pipelined request is committed. Until then it
 // can be neither acknowledged nor forwarded.
-func (c *Client) awaitUpload(ctx context.Context, o *offloaded) error {
+func (f *fetcher) awaitUpload(ctx context.Context, o *offloaded) error {
 	if o == nil || !o.ref.Uploading {
 		return nil
 	}
-	_, err := c.blobs.Get(ctx, o.ref, objectstore.WithRange(0, 0))
+	_, err := f.blobs.Get(ctx, o.ref, objectstore.WithRange(0, 0))
 	return err
 }

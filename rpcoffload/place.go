@@ -29,13 +29,13 @@ const maxLabel = 256
 var errChanged = bus.Errorf(failure.ErrChanged, "the body's source changed while it was being sent: send it again when nothing writes to it")
 
 // place makes o's body available and tells the hook. The result lacks its msg.
-func (c *Client) place(ctx context.Context, s *settings, o outgoing) (p packed, err error) {
+func (k *packer) place(ctx context.Context, s *settings, o outgoing) (p packed, err error) {
 	start := time.Now()
 	transfer := Transfer{Op: OpSend, Subject: cmp.Or(o.replyTo, o.subject), Reply: o.replyTo != "", Header: o.header}
 	if o.from != nil {
 		s = s.forwarding(o.from.offloaded.reference)
 		if s.canReuse(o.from) {
-			p, err = c.holdAgain(ctx, s, o)
+			p, err = k.holdAgain(ctx, s, o)
 			// If the body has been freed, this receiver may still have its bytes.
 			if !errors.Is(err, objectstore.ErrNotFound) || o.from.Data == nil {
 				transfer.Op, transfer.Key, transfer.Err = OpForward, o.from.offloaded.ref.Key, err
@@ -55,9 +55,9 @@ func (c *Client) place(ctx context.Context, s *settings, o outgoing) (p packed, 
 	}
 
 	if transfer.Direct, transfer.Sealed = s.sendsDirect(), s.sealed; transfer.Direct {
-		p, err = c.serve(ctx, s, o)
+		p, err = k.serve(ctx, s, o)
 	} else {
-		p, err = c.store(ctx, s, o)
+		p, err = k.store(ctx, s, o)
 	}
 	if p.served == nil {
 		transfer.Key, transfer.Bytes, transfer.Err = p.ref.Key, p.size, err
@@ -103,7 +103,7 @@ func (s *settings) canReuse(m *Msg) bool {
 }
 
 // holdAgain gives the body of a message that is being forwarded another hold.
-func (c *Client) holdAgain(ctx context.Context, s *settings, o outgoing) (p packed, err error) {
+func (k *packer) holdAgain(ctx context.Context, s *settings, o outgoing) (p packed, err error) {
 	from := o.from.offloaded
 	p.wrapping = from.wrapping
 	if from.remote != nil {
@@ -112,8 +112,8 @@ func (c *Client) holdAgain(ctx context.Context, s *settings, o outgoing) (p pack
 		return p, err
 	}
 	holding := p.nameHold(s, "forward-"+newID(), o.subject)
-	info, err := c.blobs.Hold(ctx, from.ref.Key, p.hold, holding...)
-	p.setBlob(c.blobs.Ref(info))
+	info, err := k.blobs.Hold(ctx, from.ref.Key, p.hold, holding...)
+	p.setBlob(k.blobs.Ref(info))
 	return p, err
 }
 
@@ -149,7 +149,7 @@ func (p *packed) setBlob(ref objectstore.Ref) {
 }
 
 // store puts o's body in the store.
-func (c *Client) store(ctx context.Context, s *settings, o outgoing) (p packed, err error) {
+func (k *packer) store(ctx context.Context, s *settings, o outgoing) (p packed, err error) {
 	var measured *measuredReader
 	if s.sealed {
 		// The store must not seek in a reader to send it again: bytes that had
@@ -170,7 +170,7 @@ func (c *Client) store(ctx context.Context, s *settings, o outgoing) (p packed, 
 	if o.replyTo != "" {
 		label = "reply to " + o.replyTo
 	}
-	opts = append(opts, objectstore.WithLabel(shortLine(label)), objectstore.WithSender(c.name))
+	opts = append(opts, objectstore.WithLabel(shortLine(label)), objectstore.WithSender(k.name))
 	if s.turn != nil {
 		opts = append(opts, s.turn)
 	}
@@ -180,15 +180,15 @@ func (c *Client) store(ctx context.Context, s *settings, o outgoing) (p packed, 
 			if early.setBlob(ref); !s.sealed {
 				early.size = ref.Size
 			}
-			early.msg = c.stubFor(o, early.reference)
+			early.msg = k.stubFor(o, early.reference)
 			s.sendEarly(early)
 		}))
 	}
 	var info objectstore.Info
 	if o.reader != nil {
-		info, err = c.blobs.Put(ctx, s.job, o.reader, opts...)
+		info, err = k.blobs.Put(ctx, s.job, o.reader, opts...)
 	} else {
-		info, err = c.blobs.PutBytes(ctx, s.job, o.data, opts...)
+		info, err = k.blobs.PutBytes(ctx, s.job, o.data, opts...)
 	}
 	if errors.Is(err, objectstore.ErrNoServer) && s.role != rolePublish {
 		err = fmt.Errorf("%w, or keep the body with its sender by using rpcoffload.Direct() or --direct", err)
@@ -196,7 +196,7 @@ func (c *Client) store(ctx context.Context, s *settings, o outgoing) (p packed, 
 	if err != nil {
 		return packed{}, err
 	}
-	p.setBlob(c.blobs.Ref(info))
+	p.setBlob(k.blobs.Ref(info))
 	if measured != nil {
 		p.size = measured.read
 	} else if !s.sealed {
@@ -221,13 +221,13 @@ func senderName(nc *nats.Conn) string {
 }
 
 // serve keeps o's body with this client, for its receivers to pull.
-func (c *Client) serve(ctx context.Context, s *settings, o outgoing) (p packed, err error) {
+func (k *packer) serve(ctx context.Context, s *settings, o outgoing) (p packed, err error) {
 	p.wrapping, _ = s.compressBody(&o)
 	ttl := cmp.Or(s.ttl, defaultTTL)
 	if o.reader != nil && s.role == roleReply {
 		ttl = cmp.Or(s.ttl, direct.Silence) // Its handler waits for as long.
 	}
-	p.served, err = c.sender.Serve(ctx, direct.Offer{
+	p.served, err = k.sender.Serve(ctx, direct.Offer{
 		Data: o.data, Reader: o.reader, Key: p.key, Lent: s.role == roleRequest, Receivers: s.receivers, TTL: ttl,
 	})
 	if err != nil {

@@ -14,19 +14,19 @@ import (
 // A publisher cannot see who listens. The body therefore stays for its TTL,
 // unless [WithReceivers] says how many will read it: 1 for one queue group.
 func (c *Client) Publish(subject string, data []byte, opts ...CallOption) error {
-	if len(opts) == 0 && c.untouched(&c.defaults.settings, nil, data) {
+	if len(opts) == 0 && c.packer.untouched(&c.defaults.settings, nil, data) {
 		return c.nc.Publish(subject, data)
 	}
-	return c.publish(context.Background(), outgoing{subject: subject, data: data}, opts)
+	return c.packer.publish(context.Background(), outgoing{subject: subject, data: data}, opts)
 }
 
 // PublishMsg is [Client.Publish] with headers and a reply subject. It does not
 // change msg.
 func (c *Client) PublishMsg(msg *nats.Msg, opts ...CallOption) error {
-	if msg == nil || len(opts) == 0 && c.untouched(&c.defaults.settings, msg.Header, msg.Data) {
+	if msg == nil || len(opts) == 0 && c.packer.untouched(&c.defaults.settings, msg.Header, msg.Data) {
 		return c.nc.PublishMsg(msg)
 	}
-	return c.publish(context.Background(), outgoingOf(msg), opts)
+	return c.packer.publish(context.Background(), outgoingOf(msg), opts)
 }
 
 // PublishRequest is [Client.Publish] with a reply subject.
@@ -41,7 +41,7 @@ func (c *Client) PublishFrom(ctx context.Context, msg *nats.Msg, body io.Reader,
 	if err != nil {
 		return err
 	}
-	return c.publish(ctx, o, opts)
+	return c.packer.publish(ctx, o, opts)
 }
 
 // Forward publishes m on another subject, with its headers, its reply subject
@@ -57,22 +57,22 @@ func (c *Client) Forward(ctx context.Context, subject string, m *Msg, opts ...Ca
 		return err
 	}
 	if m.Reply == "" {
-		return c.publish(ctx, o, opts)
+		return c.packer.publish(ctx, o, opts)
 	}
 	o.reply = m.Reply
-	if err = c.publishWith(ctx, c.defaults.forOne(roleReply, opts), o); err == nil {
+	if err = c.packer.publishWith(ctx, c.defaults.forOne(roleReply, opts), o); err == nil {
 		m.answered.Store(true)
 	}
 	return err
 }
 
-func (c *Client) publish(ctx context.Context, o outgoing, opts []CallOption) error {
-	return c.publishWith(ctx, c.defaults.with(opts), o)
+func (k *packer) publish(ctx context.Context, o outgoing, opts []CallOption) error {
+	return k.publishWith(ctx, k.defaults.with(opts), o)
 }
 
-func (c *Client) publishWith(ctx context.Context, s *settings, o outgoing) error {
+func (k *packer) publishWith(ctx context.Context, s *settings, o outgoing) error {
 	ctx, end := s.traceSending(ctx, StepPublish, &o)
-	err := c.send(ctx, s, o, c.nc.PublishMsg)
+	err := k.send(ctx, s, o, k.nc.PublishMsg)
 	end(err)
 	return err
 }

@@ -78,11 +78,11 @@ func (r *receiver) unpack(raw *nats.Msg) *Msg {
 	if raw.Header[objectstore.RefHeader] == nil && string(raw.Data) != stub {
 		return m
 	}
-	switch ref, err := r.client.parseReference(raw.Header); {
+	switch ref, err := r.client.fetcher.parseReference(raw.Header); {
 	case err != nil:
 		m.broken = fmt.Errorf("refusing a message on %s: %w", m.Subject, err)
 	case hasMagic(raw.Data):
-		m.offloaded = r.client.offloadedAt(ref)
+		m.offloaded = r.client.fetcher.offloadedAt(ref)
 		if m.Reply == ref.source.Subject {
 			m.Reply = "" // It is there for NATS to say that nobody got the message.
 		}
@@ -114,10 +114,10 @@ func unmarked(h nats.Header) nats.Header {
 	return h
 }
 
-func (c *Client) offloadedAt(r reference) *offloaded {
+func (f *fetcher) offloadedAt(r reference) *offloaded {
 	o := &offloaded{reference: r}
 	if r.isDirect() {
-		o.remote = c.puller.Remote(r.source)
+		o.remote = f.puller.Remote(r.source)
 	}
 	return o
 }
@@ -136,7 +136,7 @@ func (r *receiver) admit(ctx context.Context, m *Msg) (err error) {
 		if err := m.readable(r.maxSize); err != nil {
 			return err
 		}
-		return r.client.awaitUpload(ctx, m.offloaded)
+		return r.client.fetcher.awaitUpload(ctx, m.offloaded)
 	}
 	return m.Load(ctx)
 }

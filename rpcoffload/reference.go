@@ -86,19 +86,19 @@ func locates(name string) bool {
 
 // parseReference reads the reference in h. Anyone may have written it, so it may
 // name a message's body in this namespace and nothing else.
-func (c *Client) parseReference(h nats.Header) (reference, error) {
+func (f *fetcher) parseReference(h nats.Header) (reference, error) {
 	values := h[objectstore.RefHeader]
 	if len(values) != 1 {
 		return reference{}, invalid("an offloaded message needs one %s header and this has %d: something on its way changed its headers", objectstore.RefHeader, len(values))
 	}
-	r, stored, err := parseFields(values[0], c.blobs.Bus())
+	r, stored, err := parseFields(values[0], f.blobs.Bus())
 	if err != nil {
 		return reference{}, fmt.Errorf("the reference cannot be used: %w", err)
 	}
 	if r.isDirect() {
 		return r, nil
 	}
-	if r.ref, err = c.blobs.ParseRef(stored); err != nil {
+	if r.ref, err = f.blobs.ParseRef(stored); err != nil {
 		return reference{}, err
 	}
 	if r.ref.Key.Kind() != objectstore.Message {

@@ -11,13 +11,26 @@ import (
 
 	"github.com/nats-io/nats.go"
 
+	"github.com/blobbus/blobbus/objectstore"
 	"github.com/blobbus/blobbus/rpcoffload/internal/failure"
 )
 
+// A requester makes a client's requests, and sees that their bodies are freed.
+type requester struct {
+	nc       *nats.Conn
+	blobs    *objectstore.Client
+	packer   *packer
+	defaults *receiver
+
+	idleWorkers chan *exchange // each worker that has no request to make waits here
+	lingering   chan struct{}  // one token for each request that awaits a late reply
+}
+
 // Request is [nats.Conn.Request] for any size, both ways. The timeout covers
-// storing the request and loading the reply; [nats.ErrTimeout] reports it.
+// storing the request and loading the reply; [nats.ErrTimeout] reports it, and
+// also a request that was refused early with [objectstore.ErrOverloaded].
 func (c *Client) Request(subject string, data []byte, timeout time.Duration, opts ...CallOption) (*Msg, error) {
-	return c.requestWithin(timeout, outgoing{subject: subject, data: data}, opts)
+	return c.requester.requestWithin(timeout, outgoing{subject: subject, data: data}, opts)
 }
 
 // RequestMsg is [Client.Request] with headers. It does not change msg.
@@ -25,14 +38,14 @@ func (c *Client) RequestMsg(msg *nats.Msg, timeout time.Duration, opts ...CallOp
 	if msg == nil {
 		return nil, nats.ErrInvalidMsg
 	}
-	return c.requestWithin(timeout, outgoingOf(msg), opts)
+	return c.requester.requestWithin(timeout, outgoingOf(msg), opts)
 }
 
 // RequestWithContext is [nats.Conn.RequestWithContext] for any size, both ways.
 // If the responder cannot receive the request or store its reply, the error
 // matches [ErrRemote] and the cause. However it ends, both bodies are freed.
 func (c *Client) RequestWithContext(ctx context.Context, subject string, data []byte, opts ...CallOption) (*Msg, error) {
-	return c.request(ctx, outgoing{subject: subject, data: data}, opts)
+	return c.requester.request(ctx, outgoing{subject: subject, data: data}, opts)
 }
 
 // RequestMsgWithContext is [Client.RequestWithContext] with headers. It does
@@ -41,7 +54,7 @@ func (c *Client) RequestMsgWithContext(ctx context.Context, msg *nats.Msg, opts 
 	if msg == nil {
 		return nil, nats.ErrInvalidMsg
 	}
-	return c.request(ctx, outgoingOf(msg), opts)
+	return c.requester.request(ctx, outgoingOf(msg), opts)
 }
 
 // RequestFrom is [Client.RequestMsgWithContext] with the body read from a
@@ -54,71 +67,71 @@ func (c *Client) RequestFrom(ctx context.Context, msg *nats.Msg, body io.Reader,
 	if err != nil {
 		return nil, err
 	}
-	return c.request(ctx, o, opts)
+	return c.requester.request(ctx, o, opts)
 }
 
 // requestWithin makes a context only for a transfer, to keep small requests cheap.
-func (c *Client) requestWithin(timeout time.Duration, o outgoing, opts []CallOption) (reply *Msg, err error) {
+func (q *requester) requestWithin(timeout time.Duration, o outgoing, opts []CallOption) (reply *Msg, err error) {
 	deadline := time.Now().Add(timeout)
 	var raw *nats.Msg
-	if c.small(o, opts) {
-		if raw, err = c.roundTrip(context.Background(), max(timeout, 1), o.asItIs()); err != nil {
+	if q.small(o, opts) {
+		if raw, err = q.roundTrip(context.Background(), max(timeout, 1), o.asItIs()); err != nil {
 			return nil, err
 		}
 		if plain(raw.Header, raw.Data) {
-			return c.defaults.take(context.Background(), raw)
+			return q.defaults.take(context.Background(), raw)
 		}
 	}
 
 	ctx, cancel := context.WithDeadline(context.Background(), deadline)
 	defer cancel()
 	if raw != nil {
-		reply, err = c.takeReply(ctx, o.subject, raw, packed{}, nil)
+		reply, err = q.takeReply(ctx, o.subject, raw, packed{}, nil)
 	} else {
-		reply, err = c.request(ctx, o, opts)
+		reply, err = q.request(ctx, o, opts)
 	}
 	switch {
 	case err == context.DeadlineExceeded: //nolint:errorlint // A bare time-out stays bare, for callers who compare with ==.
 		return nil, nats.ErrTimeout
-	case errors.Is(err, context.DeadlineExceeded):
+	case errors.Is(err, context.DeadlineExceeded), errors.Is(err, objectstore.ErrOverloaded):
 		return nil, fmt.Errorf("%w: %w", nats.ErrTimeout, err)
 	}
 	return reply, err
 }
 
-func (c *Client) request(ctx context.Context, o outgoing, opts []CallOption) (_ *Msg, err error) {
+func (q *requester) request(ctx context.Context, o outgoing, opts []CallOption) (_ *Msg, err error) {
 	if ctx == nil {
 		return nil, nats.ErrInvalidContext
 	}
 	var p packed
 	var raw *nats.Msg
-	if ctx.Err() == nil && c.small(o, opts) {
-		raw, err = c.roundTrip(ctx, 0, o.asItIs())
+	if ctx.Err() == nil && q.small(o, opts) {
+		raw, err = q.roundTrip(ctx, 0, o.asItIs())
 	} else {
-		s := c.defaults.forOne(roleRequest, opts)
+		s := q.defaults.forOne(roleRequest, opts)
 		var end func(error)
 		ctx, end = s.traceSending(ctx, StepRequest, &o)
-		s.turn = c.blobs.NewTurn(o.subject)
+		s.turn = q.blobs.NewTurn(o.subject)
 		defer func() { s.turn.End(err); end(err) }()
 		if s.pipelined {
-			p, raw, err = c.exchangeEarly(ctx, s, o)
-		} else if p, err = c.packRequest(ctx, s, o); err == nil {
-			raw, err = c.awaitReply(ctx, p)
+			p, raw, err = q.exchangeEarly(ctx, s, o)
+		} else if p, err = q.packRequest(ctx, s, o); err == nil {
+			raw, err = q.awaitReply(ctx, p)
 		}
 	}
 	if err != nil {
-		c.abandon(p)
+		q.packer.abandon(p)
 		return nil, err
 	}
-	return c.takeReply(ctx, o.subject, raw, p, opts)
+	return q.takeReply(ctx, o.subject, raw, p, opts)
 }
 
 // awaitReply makes the round trip, which ends early if p is a direct body that
 // can no longer reach its receiver.
-func (c *Client) awaitReply(ctx context.Context, p packed) (*nats.Msg, error) {
+func (q *requester) awaitReply(ctx context.Context, p packed) (*nats.Msg, error) {
 	msg := *p.msg
 	if p.served == nil {
-		return c.roundTrip(ctx, 0, msg)
+		return q.roundTrip(ctx, 0, msg)
 	}
 	waiting, cancel := context.WithCancel(ctx)
 	defer cancel()
@@ -127,7 +140,7 @@ func (c *Client) awaitReply(ctx context.Context, p packed) (*nats.Msg, error) {
 			cancel()
 		}
 	})()
-	raw, err := c.roundTrip(waiting, 0, msg)
+	raw, err := q.roundTrip(waiting, 0, msg)
 	if cause := p.served.Err(); cause != nil && ctx.Err() == nil && (err != nil || failure.Is(raw.Header, raw.Data)) {
 		return nil, fmt.Errorf("sending the body for %s: %w", msg.Subject, cause)
 	}
@@ -137,16 +150,16 @@ func (c *Client) awaitReply(ctx context.Context, p packed) (*nats.Msg, error) {
 // takeReply receives the reply to request. The responder frees the request's
 // body, since it may still be reading it. But one that reports a failure may not
 // have understood the reference, so then the requester frees it.
-func (c *Client) takeReply(ctx context.Context, subject string, raw *nats.Msg, request packed, opts []CallOption) (*Msg, error) {
+func (q *requester) takeReply(ctx context.Context, subject string, raw *nats.Msg, request packed, opts []CallOption) (*Msg, error) {
 	if request.served != nil && isPubAck(raw.Data) {
-		c.abandon(request)
+		q.packer.abandon(request)
 		return nil, invalid("a stream has stored the request on %s, and cannot keep its direct body: send it without Direct", subject)
 	}
-	r := c.defaults.derive(opts)
+	r := q.defaults.derive(opts)
 	reply, err := r.takeReplyTo(ctx, subject, raw)
 	switch err = blameResponder(err); {
 	case errors.Is(err, ErrRemote), err != nil && request.served != nil:
-		c.abandon(request)
+		q.packer.abandon(request)
 	case request.served != nil:
 		// The caller may reuse its bytes or close its reader once we return.
 		if request.served.Answered(); !r.streaming {
@@ -162,16 +175,16 @@ func isPubAck(data []byte) bool { return pubAckPattern.Match(data) }
 var pubAckPattern = regexp.MustCompile(`^\{"stream":"[^"]+",( ?"domain":"[^"]+",)? ?"seq":\d+(, ?"duplicate": ?true)?\}$`)
 
 // small reports whether a call has nothing to do but pass o to nats.go.
-func (c *Client) small(o outgoing, opts []CallOption) bool {
-	return len(opts) == 0 && o.reader == nil && c.untouched(&c.defaults.settings, o.header, o.data)
+func (q *requester) small(o outgoing, opts []CallOption) bool {
+	return len(opts) == 0 && o.reader == nil && q.packer.untouched(&q.defaults.settings, o.header, o.data)
 }
 
-func (c *Client) packRequest(ctx context.Context, s *settings, o outgoing) (packed, error) {
+func (q *requester) packRequest(ctx context.Context, s *settings, o outgoing) (packed, error) {
 	if deadline, ok := ctx.Deadline(); ok && s.ttl == 0 {
 		s.ttl = max(defaultTTL, time.Until(deadline))
 	}
 	o.reply = ""
-	p, err := c.pack(ctx, s, o)
+	p, err := q.packer.pack(ctx, s, o)
 	return p, withContextErr(ctx, err)
 }
 
@@ -192,28 +205,28 @@ func withContextErr(ctx context.Context, err error) error {
 // there are, or until as many as [WithReceivers] names have acknowledged it.
 func (c *Client) RequestMany(ctx context.Context, msg *nats.Msg, opts ...CallOption) iter.Seq2[*Msg, error] {
 	return func(yield func(*Msg, error) bool) {
-		if err := c.requestMany(ctx, msg, opts, yield); err != nil {
+		if err := c.requester.requestMany(ctx, msg, opts, yield); err != nil {
 			yield(nil, err)
 		}
 	}
 }
 
-func (c *Client) requestMany(ctx context.Context, msg *nats.Msg, opts []CallOption, yield func(*Msg, error) bool) (err error) {
+func (q *requester) requestMany(ctx context.Context, msg *nats.Msg, opts []CallOption, yield func(*Msg, error) bool) (err error) {
 	if msg == nil {
 		return nats.ErrInvalidMsg
 	}
-	s, o := c.defaults.forOne(roleRequest, append([]CallOption{WithReceivers(0)}, opts...)), outgoingOf(msg)
+	s, o := q.defaults.forOne(roleRequest, append([]CallOption{WithReceivers(0)}, opts...)), outgoingOf(msg)
 	ctx, end := s.traceSending(ctx, StepRequest, &o)
 	defer func() { end(err) }()
-	p, err := c.packRequest(ctx, s, o)
+	p, err := q.packRequest(ctx, s, o)
 	if err != nil {
 		return err
 	}
-	defer c.abandon(p)
+	defer q.packer.abandon(p)
 
-	r := c.defaults.derive(opts)
+	r := q.defaults.derive(opts)
 	replies, left, closed := make(chan *nats.Msg), make(chan struct{}), make(chan struct{})
-	sub, err := c.nc.Subscribe(c.nc.NewInbox(), func(raw *nats.Msg) {
+	sub, err := q.nc.Subscribe(q.nc.NewInbox(), func(raw *nats.Msg) {
 		select {
 		case replies <- raw:
 		case <-left:
@@ -226,11 +239,11 @@ func (c *Client) requestMany(ctx context.Context, msg *nats.Msg, opts []CallOpti
 	sub.SetClosedHandler(func(string) { close(closed) })
 	defer func() {
 		close(left)
-		c.linger(closed, func() { _ = sub.Drain() })
+		q.linger(closed, func() { _ = sub.Drain() })
 	}()
 
 	p.msg.Reply = sub.Subject
-	if err := c.nc.PublishMsg(p.msg); err != nil {
+	if err := q.nc.PublishMsg(p.msg); err != nil {
 		return err
 	}
 	for {

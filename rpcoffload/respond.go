@@ -15,7 +15,7 @@ import (
 // and after the handler has returned. If the reply cannot be stored, the
 // requester and the error handler are told as well as the caller.
 func (m *Msg) Respond(data []byte, opts ...CallOption) error {
-	if len(opts) == 0 && m.answerable() == nil && m.answer == nil && m.receiver.client.untouched(&m.receiver.settings, nil, data) {
+	if len(opts) == 0 && m.answerable() == nil && m.answer == nil && m.receiver.client.packer.untouched(&m.receiver.settings, nil, data) {
 		defer m.answered.Store(true)
 		return m.receiver.client.nc.Publish(m.Reply, data)
 	}
@@ -80,7 +80,7 @@ func (m *Msg) respondVia(ctx context.Context, o outgoing, opts []CallOption, pub
 	defer m.busy.Add(-1)
 	o.subject, o.replyTo = m.Reply, m.Subject
 	sent := false
-	err := m.receiver.client.send(m.traced(ctx), m.receiver.forOne(roleReply, opts), o, func(reply *nats.Msg) error {
+	err := m.receiver.client.packer.send(m.traced(ctx), m.receiver.forOne(roleReply, opts), o, func(reply *nats.Msg) error {
 		err := publish(reply)
 		sent = err == nil
 		return err

@@ -46,7 +46,7 @@ var exchanges = sync.Pool{New: func() any {
 // An inbox of our own could catch late replies too, but nc.Drain would close it
 // under the handlers that are still making requests. Only the inbox of nats.go
 // stays open, and only a blocked call listens on it, so a worker makes the call.
-func (c *Client) roundTrip(ctx context.Context, timeout time.Duration, msg nats.Msg) (*nats.Msg, error) {
+func (q *requester) roundTrip(ctx context.Context, timeout time.Duration, msg nats.Msg) (*nats.Msg, error) {
 	x := exchanges.Get().(*exchange)
 	x.request = nats.Msg{Subject: msg.Subject, Data: append(x.request.Data[:0], msg.Data...)}
 	if len(msg.Header) > 0 {
@@ -61,9 +61,9 @@ func (c *Client) roundTrip(ctx context.Context, timeout time.Duration, msg nats.
 		expired = x.timer.C
 	}
 	select {
-	case c.idleWorkers <- x:
+	case q.idleWorkers <- x:
 	default:
-		go c.makeRequests(x)
+		go q.makeRequests(x)
 	}
 	err := nats.ErrTimeout
 	select {
@@ -80,22 +80,22 @@ func (c *Client) roundTrip(ctx context.Context, timeout time.Duration, msg nats.
 	ended := make(chan struct{})
 	go func() {
 		<-x.done
-		c.defaults.discard(x.reply)
+		q.defaults.discard(x.reply)
 		close(ended)
 	}()
-	c.linger(ended, x.cancel)
+	q.linger(ended, x.cancel)
 	return nil, err
 }
 
 // makeRequests is a worker. It ends when it has been idle for a while.
-func (c *Client) makeRequests(x *exchange) {
+func (q *requester) makeRequests(x *exchange) {
 	idle := time.NewTimer(workerIdle)
 	for {
-		x.reply, x.err = c.nc.RequestMsgWithContext(x.ctx, &x.request)
+		x.reply, x.err = q.nc.RequestMsgWithContext(x.ctx, &x.request)
 		x.done <- struct{}{}
 		idle.Reset(workerIdle)
 		select {
-		case x = <-c.idleWorkers:
+		case x = <-q.idleWorkers:
 		case <-idle.C:
 			return
 		}
@@ -104,9 +104,9 @@ func (c *Client) makeRequests(x *exchange) {
 
 // linger calls stop once done is closed or lateWindow has passed, or right away
 // if too many requests linger already.
-func (c *Client) linger(done <-chan struct{}, stop func()) {
+func (q *requester) linger(done <-chan struct{}, stop func()) {
 	select {
-	case c.lingering <- struct{}{}:
+	case q.lingering <- struct{}{}:
 	default:
 		stop()
 		return
@@ -117,6 +117,6 @@ func (c *Client) linger(done <-chan struct{}, stop func()) {
 		case <-time.After(lateWindow):
 		}
 		stop()
-		<-c.lingering
+		<-q.lingering
 	}()
 }

@@ -19,8 +19,16 @@ import (
 	"github.com/blobbus/blobbus/rpcoffload/internal/failure"
 )
 
-// This file is the one way out for a body, whatever the pattern: pack decides
+// A packer is the one way out for a body, whatever the pattern: pack decides
 // whether it fits, and offload puts it where it waits for its receivers.
+type packer struct {
+	nc       *nats.Conn
+	blobs    *objectstore.Client
+	name     string // what stored bodies give as their sender
+	sender   *direct.Sender
+	puller   *direct.Receiver
+	defaults *receiver
+}
 
 const (
 	// stockMaxPayload stands in until the connection has heard from a server.
@@ -79,8 +87,8 @@ type packed struct {
 func (p packed) offloaded() bool { return p.hold != "" || p.isDirect() }
 
 // room is how many bytes of body fit beside the headers h.
-func (c *Client) room(s *settings, h nats.Header) int {
-	limit := int(cmp.Or(c.nc.MaxPayload(), stockMaxPayload))
+func (k *packer) room(s *settings, h nats.Header) int {
+	limit := int(cmp.Or(k.nc.MaxPayload(), stockMaxPayload))
 	if s.threshold > 0 && !s.receiveOnly {
 		limit = min(limit, s.threshold)
 	}
@@ -97,17 +105,17 @@ func headerSize(h nats.Header) int {
 }
 
 // untouched reports whether a message goes to nats.go just as it is.
-func (c *Client) untouched(s *settings, h nats.Header, data []byte) bool {
-	return s.invalid == nil && s.tracer == nil && plain(h, data) && len(data) <= c.room(s, h)
+func (k *packer) untouched(s *settings, h nats.Header, data []byte) bool {
+	return s.invalid == nil && s.tracer == nil && plain(h, data) && len(data) <= k.room(s, h)
 }
 
 // pack readies o for the wire, offloading its body if it does not fit. The
 // caller sends the result or abandons it.
-func (c *Client) pack(ctx context.Context, s *settings, o outgoing) (packed, error) {
+func (k *packer) pack(ctx context.Context, s *settings, o outgoing) (packed, error) {
 	if err := cmp.Or(s.invalid, ctx.Err()); err != nil {
 		return packed{}, err
 	}
-	room := c.room(s, unmarked(o.header))
+	room := k.room(s, unmarked(o.header))
 	if o.reader != nil {
 		var err error
 		if o.data, o.reader, err = readIfSmall(o.reader, room); err != nil {
@@ -120,7 +128,7 @@ func (c *Client) pack(ctx context.Context, s *settings, o outgoing) (packed, err
 		return packed{msg: new(o.asItIs())}, nil
 	}
 	if string(o.data) == stub {
-		if o.from = c.defaults.unpack(new(o.asItIs())); o.from.broken != nil {
+		if o.from = k.defaults.unpack(new(o.asItIs())); o.from.broken != nil {
 			return packed{}, fmt.Errorf("the body for %s is a stub, so load or forward the message that it stands for: %w", o.subject, o.from.broken)
 		}
 	}
@@ -131,7 +139,7 @@ func (c *Client) pack(ctx context.Context, s *settings, o outgoing) (packed, err
 	if s.receiveOnly {
 		return packed{}, bus.Errorf(errTooLarge, "%w on %s, and this client is receive-only: drop ReceiveOnly once every receiver uses rpcoffload", nats.ErrMaxPayload, o.subject)
 	}
-	return c.offload(ctx, s, o)
+	return k.offload(ctx, s, o)
 }
 
 // readIfSmall returns r's bytes if there are at most limit, and otherwise a
@@ -154,19 +162,19 @@ func readIfSmall(r io.Reader, limit int) ([]byte, io.Reader, error) {
 }
 
 // offload places o's body, and returns the message that refers to it.
-func (c *Client) offload(ctx context.Context, s *settings, o outgoing) (packed, error) {
-	if err := c.checkSendable(o); err != nil {
+func (k *packer) offload(ctx context.Context, s *settings, o outgoing) (packed, error) {
+	if err := k.checkSendable(o); err != nil {
 		return packed{}, err
 	}
-	p, err := c.place(ctx, s, o)
+	p, err := k.place(ctx, s, o)
 	if err != nil {
 		return packed{}, fmt.Errorf("offloading the body for %s: %w", o.subject, err)
 	}
 	if err := ctx.Err(); err != nil {
-		c.abandon(p) // The caller gave up during the upload, and the message was never sent.
+		k.abandon(p) // The caller gave up during the upload, and the message was never sent.
 		return packed{}, err
 	}
-	p.msg = c.stubFor(o, p.reference)
+	p.msg = k.stubFor(o, p.reference)
 	if p.served != nil && s.role == roleReply && o.reply == "" {
 		p.msg.Reply = p.source.Subject // If the requester has gone, NATS says so there.
 	}
@@ -174,17 +182,17 @@ func (c *Client) offload(ctx context.Context, s *settings, o outgoing) (packed, 
 }
 
 // stubFor returns o with a reference in place of its body.
-func (c *Client) stubFor(o outgoing, r reference) *nats.Msg {
+func (k *packer) stubFor(o outgoing, r reference) *nats.Msg {
 	header := make(nats.Header, len(o.header)+1)
 	maps.Copy(header, o.header)
-	header.Set(objectstore.RefHeader, r.encode(c.blobs.Bus().Namespace()))
+	header.Set(objectstore.RefHeader, r.encode(k.blobs.Bus().Namespace()))
 	return &nats.Msg{Subject: o.subject, Reply: o.reply, Header: header, Data: []byte(stub)}
 }
 
 // checkSendable finds, before a long upload, what nats.go would refuse after it.
-func (c *Client) checkSendable(o outgoing) error {
-	switch size, limit := headerSize(o.header), int(c.nc.MaxPayload()); {
-	case c.nc.IsClosed():
+func (k *packer) checkSendable(o outgoing) error {
+	switch size, limit := headerSize(o.header), int(k.nc.MaxPayload()); {
+	case k.nc.IsClosed():
 		return nats.ErrConnectionClosed
 	case o.subject == "" || strings.ContainsAny(o.subject+o.reply, " \t\r\n"):
 		return nats.ErrBadSubject
@@ -199,36 +207,36 @@ func (c *Client) checkSendable(o outgoing) error {
 var errAbandoned = errors.New("the sender gave up before the body was read")
 
 // abandon frees the body of a message that nobody is going to read.
-func (c *Client) abandon(p packed) {
+func (k *packer) abandon(p packed) {
 	switch {
 	case !p.offloaded():
 	case p.served != nil:
 		p.served.Free(errAbandoned)
 	case p.isDirect():
-		_ = c.puller.Remote(p.source).Ack("sender")
+		_ = k.puller.Remote(p.source).Ack("sender")
 	case p.receivers == 1:
 		// Acknowledge in place of the only receiver. Unlike a release, that needs no answer.
-		_ = c.blobs.AckAsync(p.ref, "sender")
+		_ = k.blobs.AckAsync(p.ref, "sender")
 	default:
 		ctx, cancel := context.WithTimeout(context.Background(), cleanUpTimeout)
 		defer cancel()
-		_ = c.blobs.Release(ctx, p.ref.Key, p.hold)
+		_ = k.blobs.Release(ctx, p.ref.Key, p.hold)
 	}
 }
 
 // send packs o and hands it to publish.
-func (c *Client) send(ctx context.Context, s *settings, o outgoing, publish func(*nats.Msg) error) error {
-	p, err := c.pack(ctx, s, o)
+func (k *packer) send(ctx context.Context, s *settings, o outgoing, publish func(*nats.Msg) error) error {
+	p, err := k.pack(ctx, s, o)
 	if err != nil {
 		return err
 	}
 	switch err = publish(p.msg); {
 	case err != nil:
-		c.abandon(p)
+		k.abandon(p)
 		return err
 	case p.served == nil:
 		return nil
-	case c.nc.IsDraining():
+	case k.nc.IsDraining():
 		err = p.served.AwaitReceivers(ctx) // The connection stays open only while a handler runs.
 	default:
 		err = p.served.AwaitReader(ctx)

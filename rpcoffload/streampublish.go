@@ -73,7 +73,7 @@ func (js *JetStream) publish(ctx context.Context, o outgoing, opts []jetstream.P
 	}
 	if err != nil {
 		if refused(err) {
-			js.receiver.client.abandon(p)
+			js.receiver.client.packer.abandon(p)
 		}
 		return nil, err
 	}
@@ -84,12 +84,12 @@ func (js *JetStream) pack(ctx context.Context, o outgoing, opts []jetstream.Publ
 	if len(opts) > 0 {
 		o.header = maps.Clone(o.header) // nats.go writes the options into it.
 	}
-	return js.receiver.client.pack(ctx, &js.receiver.settings, o)
+	return js.receiver.client.packer.pack(ctx, &js.receiver.settings, o)
 }
 
 // repack offloads a message that was thought to fit.
 func (js *JetStream) repack(ctx context.Context, p packed) (packed, error) {
-	return js.receiver.client.offload(ctx, &js.receiver.settings, outgoingOf(p.msg))
+	return js.receiver.client.packer.offload(ctx, &js.receiver.settings, outgoingOf(p.msg))
 }
 
 // shouldOffload reports whether p failed for its size, and offloading can help:
@@ -130,7 +130,7 @@ func (js *JetStream) settle(p packed, ack *jetstream.PubAck) (*jetstream.PubAck,
 	case !p.offloaded():
 		return ack, nil
 	case ack.Duplicate:
-		c.abandon(p) // The first copy has a body of its own.
+		c.packer.abandon(p) // The first copy has a body of its own.
 		return ack, nil
 	}
 	// If no BlobServer hears us, the pending hold finds the message by itself,

@@ -26,7 +26,7 @@ func CallMsg[Resp any](ctx context.Context, c *Client, msg *nats.Msg, req any, o
 	if err != nil {
 		return resp, nil, err
 	}
-	reply, err := c.request(ctx, outgoing{subject: msg.Subject, header: msg.Header, data: data}, opts)
+	reply, err := c.requester.request(ctx, outgoing{subject: msg.Subject, header: msg.Header, data: data}, opts)
 	if err != nil {
 		return resp, nil, err
 	}

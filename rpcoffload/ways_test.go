@@ -11,12 +11,13 @@ import (
 )
 
 // A way is how every peer of a test sends its bodies.
-type way struct{ direct, sealed, compressed bool }
+type way struct{ direct, sealed, compressed, pipelined bool }
 
 // wayOf reads the way from a test's name, such as TestOtherWays/direct+sealed/….
 func wayOf(t *testing.T) way {
 	words := strings.FieldsFunc(t.Name(), func(r rune) bool { return r == '/' || r == '+' })
-	return way{slices.Contains(words, "direct"), slices.Contains(words, "sealed"), slices.Contains(words, "compressed")}
+	has := func(word string) bool { return slices.Contains(words, word) }
+	return way{has("direct"), has("sealed"), has("compressed"), has("pipelined")}
 }
 
 func (w way) options() []rpcoffload.Option {
@@ -27,10 +28,13 @@ func (w way) options() []rpcoffload.Option {
 	if w.sealed {
 		opts = append(opts, rpcoffload.Sealed())
 	}
+	if w.pipelined {
+		opts = append(opts, rpcoffload.Pipelined())
+	}
 	return opts
 }
 
-// TestOtherWays runs the tests of stored bodies again with direct and sealed ones.
+// TestOtherWays runs the tests of stored bodies again with direct, sealed and pipelined ones.
 func TestOtherWays(t *testing.T) {
 	t.Parallel()
 	type tests = []func(*testing.T)
@@ -51,6 +55,10 @@ func TestOtherWays(t *testing.T) {
 			TestDuplicatesAndRefusalsLeakNothing, TestDeadLetterKeepsTheBodyWithoutMovingIt, TestBodyGoesWithItsMessage,
 		}, everyWay...),
 		"direct+sealed+compressed": everyWay,
+		"pipelined": append(tests{
+			TestCallerMayReuseItsBytesAfterATimeOut, TestManyLargeRequestsShareOneConnectionWithSmallOnes,
+		}, everyWay...),
+		"pipelined+sealed+compressed": {TestEitherSideOfARequestMayBeOversized, TestUnansweredRequestsFreeTheirBodies},
 	} {
 		for _, test := range suite {
 			_, testName, _ := strings.Cut(runtime.FuncForPC(reflect.ValueOf(test).Pointer()).Name(), "_test.Test")

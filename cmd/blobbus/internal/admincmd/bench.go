@@ -21,7 +21,7 @@ func benchCommand(a *cli.App) *cobra.Command {
 the stock object store on a temporary bucket of the same NATS. Every result is
 checked, and everything stored is removed. It puts load on the installation.
 
-Requests are sent through the store and directly, each also sealed. Their peer
+Requests are sent through the store, also pipelined, and directly. Their peer
 is a claim check on the stock bucket.`,
 		Example:           `  blobbus bench --size 64MiB --rounds 5`,
 		Args:              usage.Positional,

@@ -1,0 +1,96 @@
+package rpcoffload_test
+
+import (
+	"bytes"
+	"context"
+	"io"
+	"sync"
+	"testing"
+
+	"github.com/nats-io/nats.go"
+	"github.com/nats-io/nats.go/jetstream"
+	"github.com/stretchr/testify/require"
+
+	"github.com/blobbus/blobbus/objectstore"
+	"github.com/blobbus/blobbus/rpcoffload"
+)
+
+// A halting source calls midway once, when half of it has been read.
+type halting struct {
+	io.ReadSeeker
+	midway func() error
+	read   int
+}
+
+func haltingBody(midway func() error) io.Reader {
+	return &halting{ReadSeeker: bytes.NewReader(body(4 * manyWindows)), midway: midway}
+}
+
+func (h *halting) Read(p []byte) (int, error) {
+	if midway := h.midway; midway != nil && h.read > 2*manyWindows {
+		h.midway = nil
+		if err := midway(); err != nil {
+			return 0, err
+		}
+	}
+	n, err := h.ReadSeeker.Read(p)
+	h.read += n
+	return n, err
+}
+
+func TestPipelinedBodyIsDownloadedDuringItsUpload(t *testing.T) {
+	w := start(t)
+	from, to := w.peer(rpcoffload.Pipelined()), w.peer()
+	to.serve("x", func(m *rpcoffload.Msg) { _ = m.Respond([]byte(digest(m.Data))) })
+	reply := must(from.RequestFrom(w.ctx, nats.NewMsg("x"), haltingBody(func() error {
+		w.until("the responder has part of the body", func() bool { return to.nc.Stats().InBytes > manyWindows/2 })
+		return nil
+	})))
+	require.Equal(t, digest(body(4*manyWindows)), string(reply.Data))
+	w.WaitEmpty()
+}
+
+func TestPipelinedUploadThatEndsEarlyReachesNoHandler(t *testing.T) {
+	w := start(t)
+	from, to := w.peer(rpcoffload.Pipelined()), w.peer()
+	never := func(*rpcoffload.Msg) { t.Error("the handler ran") }
+	to.serve("loaded", never)
+	to.serve("streamed", never, rpcoffload.Streaming())
+	for _, subject := range []string{"loaded", "streamed"} {
+		msg := nats.NewMsg(subject)
+		require.ErrorIs(t, second(from.RequestFrom(w.ctx, msg, haltingBody(func() error { return errBroken }))), errBroken)
+		require.ErrorIs(t, next(t, to.failures), objectstore.ErrNotFound)
+
+		ctx, giveUp := context.WithCancel(w.ctx)
+		require.ErrorIs(t, second(from.RequestFrom(ctx, msg, haltingBody(func() error { giveUp(); return nil }))), context.Canceled)
+		require.ErrorIs(t, next(t, to.failures), objectstore.ErrNotFound)
+	}
+	w.WaitEmpty()
+}
+
+func TestPipelinedUploadThatMovesToAnotherBucketIsHandledOnce(t *testing.T) {
+	w := start(t)
+	from, to := w.peer(rpcoffload.Pipelined()), w.peer()
+	var mu sync.Mutex
+	var handled []string
+	to.serve("x", func(m *rpcoffload.Msg) {
+		mu.Lock()
+		defer mu.Unlock()
+		handled = append(handled, digest(m.Data))
+		_ = m.Respond([]byte("done"))
+	})
+	wire, js := w.tap("x"), must(jetstream.New(w.Connect()))
+	var first *nats.Msg
+	reply := must(from.RequestFrom(w.ctx, nats.NewMsg("x"), haltingBody(func() error {
+		first = must(wire.NextMsg(patience))
+		cfg := must(js.Stream(w.ctx, "OBJ_"+fieldOf(first, "bucket"))).CachedInfo().Config
+		cfg.MaxBytes = 1024
+		return second(js.UpdateStream(w.ctx, cfg))
+	})))
+	require.Equal(t, "done", string(reply.Data))
+	require.NotEqual(t, fieldOf(first, "bucket"), fieldOf(must(wire.NextMsg(patience)), "bucket"))
+	mu.Lock()
+	defer mu.Unlock()
+	require.Equal(t, []string{digest(body(4 * manyWindows))}, handled)
+	w.WaitEmpty()
+}
