@@ -3,6 +3,7 @@ package cachenode
 import (
 	"bufio"
 	"context"
+	"errors"
 	"fmt"
 	"io"
 	"math/rand/v2"
@@ -104,4 +105,18 @@ func TestKillAtRandomPointsLeavesNoWrongOrTemporaryFile(t *testing.T) {
 		s.forceDelete(a.key)
 	}
 	s.awaitEmpty(c)
+}
+
+func TestCopyWhoseRecordAPowerLossEmptiedIsFetchedAgain(t *testing.T) {
+	s := newSite(t)
+	dir, a := t.TempDir(), s.put("job", kib)
+	c := s.open(Config{Dir: dir})
+	f, err := c.Get(t.Context(), a.key)
+	require.NoError(t, errors.Join(err, f.Close(), c.Close()))
+	require.NoError(t, errors.Join(os.Truncate(c.index.disk.recordPath(a.key), 0), os.Chmod(f.Path(), 0o644), os.Truncate(f.Path(), 0)))
+
+	f, err = s.open(Config{Dir: dir}).Get(t.Context(), a.key)
+	require.NoError(t, err)
+	defer f.Close()
+	s.requireFile(f.Path(), a.data)
 }

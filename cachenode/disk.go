@@ -53,6 +53,8 @@ type record struct {
 	JobHeld bool `json:"job_held,omitempty"`
 	// Borrowed marks a file that was there already and is never deleted.
 	Borrowed bool `json:"borrowed,omitempty"`
+
+	ref objectstore.Ref // where the blob was when its download began, if that is known
 }
 
 // disk is the cache's folder. Calls about one key must come one at a time.
@@ -138,7 +140,11 @@ func (d *disk) save(rec record) error {
 		return err
 	}
 	path := d.recordPath(rec.Key)
-	return inFolder(path, func() error { return atomicwriter.WriteFile(path, data, 0o644) })
+	write := os.WriteFile // A sync would double a small fetch. See removeUnwritten.
+	if rec.Borrowed {
+		write = atomicwriter.WriteFile
+	}
+	return inFolder(path, func() error { return write(path, data, 0o644) })
 }
 
 // touch notes a use. Failing to only makes the file look older to the next run.

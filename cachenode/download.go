@@ -1,6 +1,7 @@
 package cachenode
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"io"
@@ -139,7 +140,7 @@ func (l *loader) transfer(ctx context.Context, rec record, partial string) (whol
 	if have > 0 {
 		opts = append(opts, objectstore.WithRange(have, -1))
 	}
-	blob, err := l.blobs.Open(ctx, objectstore.Ref{Key: rec.Key, Size: rec.Size}, opts...)
+	blob, err := l.blobs.Open(ctx, cmp.Or(rec.ref, objectstore.Ref{Key: rec.Key, Size: rec.Size}), opts...)
 	if err != nil {
 		return false, err
 	}

@@ -40,7 +40,7 @@ func (l *loader) fill(ctx context.Context, e *entry) (downloaded bool, err error
 	if err != nil {
 		return false, err
 	}
-	rec := record{Key: e.key, Size: info.Size, JobHeld: jobHolds(info)}
+	rec := record{Key: e.key, Size: info.Size, JobHeld: jobHolds(info), ref: l.blobs.Ref(info)}
 	if begunForJob && !rec.JobHeld {
 		// The job finished during a pause in the download, which no Sync could
 		// tell from the new record.
@@ -78,7 +78,7 @@ func (l *loader) checkNotGone(ctx context.Context, e *entry) error {
 	}
 	ctx, cancel := context.WithTimeout(ctx, confirmTimeout)
 	defer cancel()
-	if _, err := l.index.holds.hold(ctx, e.key); errors.Is(err, objectstore.ErrNotFound) {
+	if _, err := l.blobs.Stat(ctx, e.key); errors.Is(err, objectstore.ErrNotFound) {
 		l.index.invalidate(e.key)
 		return err
 	}

@@ -67,7 +67,8 @@ func startHolder(blobs *objectstore.Client, name string, cfg Config, gone func(o
 	return h
 }
 
-func (h *holder) markUsed(key objectstore.Key) {
+// markUsed has a blob held in the background, unless a download is about to call hold.
+func (h *holder) markUsed(key objectstore.Key, downloading bool) {
 	h.mu.Lock()
 	defer h.mu.Unlock()
 	if state := h.holds[key]; state != nil {
@@ -75,7 +76,9 @@ func (h *holder) markUsed(key objectstore.Key) {
 		return
 	}
 	h.holds[key] = &holdState{calling: semaphore.NewWeighted(1), inUse: true}
-	h.notify()
+	if !downloading {
+		h.notify()
+	}
 }
 
 func (h *holder) markIdle(key objectstore.Key) {
@@ -109,6 +112,7 @@ func (h *holder) hold(ctx context.Context, key objectstore.Key) (objectstore.Inf
 	h.mu.Lock()
 	state := h.holds[key]
 	h.mu.Unlock()
+	defer h.notify()
 	if err := state.calling.Acquire(ctx, 1); err != nil {
 		return objectstore.Info{}, err
 	}

@@ -125,7 +125,7 @@ func (x *index) acquire(ctx context.Context, key objectstore.Key) (*entry, error
 func (x *index) reference(e *entry) {
 	e.refs++
 	if e.refs == 1 {
-		x.holds.markUsed(e.key)
+		x.holds.markUsed(e.key, !e.complete)
 	}
 	x.count(e, 1)
 }

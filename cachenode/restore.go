@@ -6,6 +6,7 @@ import (
 	"errors"
 	"io/fs"
 	"os"
+	"path/filepath"
 	"slices"
 	"time"
 
@@ -56,6 +57,22 @@ func (d *disk) records() ([]saved, error) {
 	return all, nil
 }
 
+// removeUnwritten deletes the copies whose record is empty. A power loss can leave
+// such a record, and its name alone shows that the cache wrote the copy.
+func (d *disk) removeUnwritten() error {
+	jobs, err := d.list(markersFolder)
+	for _, job := range jobs {
+		copies, _ := os.ReadDir(filepath.Join(d.dir, job.Name()))
+		for _, file := range copies {
+			key, _ := objectstore.ParseKey(job.Name() + "/" + file.Name())
+			if info, err := os.Lstat(d.recordPath(key)); err == nil && info.Size() == 0 && !exists(d.partial(key)) {
+				_ = os.Remove(d.path(key)) // If it stays, it counts as another program's file.
+			}
+		}
+	}
+	return err
+}
+
 // removeStrays deletes the cache's own files that belong to none of the kept records.
 func (d *disk) removeStrays(kept []saved) error {
 	keep := map[string]bool{}
@@ -86,7 +103,7 @@ func (x *index) restore(pin func() error) (unfinished []objectstore.Key, err err
 		return nil, err
 	}
 	found = slices.DeleteFunc(found, func(s saved) bool { return !s.complete && x.disk.downloaded(s.Key) == 0 })
-	if err := x.disk.removeStrays(found); err != nil {
+	if err := errors.Join(x.disk.removeUnwritten(), x.disk.removeStrays(found)); err != nil {
 		return nil, err
 	}
 	x.mu.Lock()
