@@ -17,46 +17,46 @@ import (
 
 const ledgerStream = "KV_blobbus_ledger"
 
-// check compares the installation with the journal, once the clients are dead.
-func (s *site) check(ctx context.Context) (*verdict, error) {
+// A checker compares a site with its journal, once the clients are dead.
+type checker struct {
+	*site
+	nc    *nats.Conn
+	blobs *objectstore.Client
+	v     *verdict
+}
+
+// check also returns what it had found when an error stopped it, if it got that far.
+func check(ctx context.Context, s *site) (_ *verdict, err error) {
 	if err := s.awaitHealth(ctx); err != nil {
 		return nil, err
 	}
-	nc, err := connect(s.direct)
-	if err != nil {
+	c := checker{site: s}
+	if c.nc, err = connect(s.direct); err != nil {
 		return nil, err
 	}
-	defer nc.Close()
-	blobs, err := objectstore.New(nc)
-	if err != nil {
+	defer c.nc.Close()
+	if c.blobs, err = objectstore.New(c.nc); err != nil {
 		return nil, err
 	}
 	s.logf("checking every hold")
-	v, err := checkHolds(ctx, blobs, s.journal)
-	if err == nil {
-		err = s.checkForDamage(ctx, blobs, v)
-	}
-	if err != nil {
+	if c.v, err = checkHolds(ctx, c.blobs, s.journal); err != nil {
 		return nil, err
 	}
-	if err := s.checkName(ctx, blobs, v); err != nil {
-		return nil, err
-	}
-	s.logf("releasing every hold, and waiting for the bytes to go")
-	if err := s.checkLeaks(ctx, nc, blobs, v); err != nil {
-		return nil, err
-	}
+	steps := []func(context.Context) error{c.checkForDamage, c.checkLeaks}
 	if s.names {
-		if err := s.checkCaches(ctx, blobs, v); err != nil {
-			return nil, err
+		steps = []func(context.Context) error{c.checkForDamage, c.checkName, c.checkLeaks, c.checkCaches}
+	}
+	for _, step := range steps {
+		if err := step(ctx); err != nil {
+			return c.v, err
 		}
 	}
 	for _, m := range s.members() {
 		if n := m.crashes.Load(); n > 0 {
-			v.crashes = append(v.crashes, fmt.Sprintf("%s ended %d times by itself: see %s", m.name, n, m.log))
+			c.v.crashes = append(c.v.crashes, fmt.Sprintf("%s ended %d times by itself: see %s", m.name, n, m.log))
 		}
 	}
-	return v, nil
+	return c.v, nil
 }
 
 // checkHolds finds every hold that was acknowledged and never given up, and
@@ -113,26 +113,30 @@ func hasHold(info objectstore.Info, name string) bool {
 // checkLeaks releases what the dead clients may still hold, and then expects
 // every replica of every stream to become empty. A hold whose release was
 // acknowledged is not released again: if it is still there, it is a leak.
-func (s *site) checkLeaks(ctx context.Context, nc *nats.Conn, blobs *objectstore.Client, v *verdict) error {
-	for deadline := time.Now().Add(s.patience); ; {
-		remains, err := s.releaseAll(ctx, blobs)
-		if err == nil && s.damage {
-			err = blobs.ReleaseRecovered(ctx)
+func (c checker) checkLeaks(ctx context.Context) error {
+	c.logf("releasing every hold, and waiting for the bytes to go")
+	for deadline := time.Now().Add(c.patience); ; {
+		remains, err := c.releaseAll(ctx)
+		if err == nil {
+			err = c.blobs.FinishJob(ctx, checkpointJob)
+		}
+		if err == nil && c.damage {
+			err = c.blobs.ReleaseRecovered(ctx)
 		}
 		if err == nil {
-			err = removeName(ctx, blobs)
+			err = removeName(ctx, c.blobs)
 		}
 		if err == nil {
-			err = purgeUserStreams(ctx, nc)
+			err = purgeUserStreams(ctx, c.nc)
 		}
 		if err == nil {
-			err = s.weigh(ctx, nc, v)
+			err = c.weigh(ctx)
 		}
-		if err == nil && len(v.leaks) == 0 {
+		if err == nil && len(c.v.leaks) == 0 {
 			return nil
 		}
 		if time.Now().After(deadline) {
-			v.leaks = slices.Concat(v.leaks, remains, subjects(ctx, nc))
+			c.v.leaks = slices.Concat(c.v.leaks, remains, subjects(ctx, c.nc))
 			return err
 		}
 		if err := sleep(ctx, 250*time.Millisecond); err != nil {
@@ -142,18 +146,18 @@ func (s *site) checkLeaks(ctx context.Context, nc *nats.Conn, blobs *objectstore
 }
 
 // releaseAll also describes the blobs that it met.
-func (s *site) releaseAll(ctx context.Context, blobs *objectstore.Client) (met []string, err error) {
-	for info, err := range blobs.List(ctx) {
+func (c checker) releaseAll(ctx context.Context) (met []string, err error) {
+	for info, err := range c.blobs.List(ctx) {
 		if err != nil {
 			return nil, err
 		}
 		met = append(met, fmt.Sprintf("%s has holds %+v", info.Key, info.Holds))
 		for _, hold := range info.Holds {
-			h := s.journal.holds[holdID{info.Key, hold.Name}]
+			h := c.journal.holds[holdID{info.Key, hold.Name}]
 			// A dead reader's hold would run out too, but only in half a minute.
 			reader := strings.HasPrefix(hold.Name, "read-") && !hold.Expires.IsZero()
-			if reader || h != nil && h.Sequence == 0 && (h.last != noteDropped || h.doubtful || s.damage) {
-				if err := blobs.Release(ctx, info.Key, hold.Name); err != nil {
+			if reader || h != nil && h.Sequence == 0 && !h.Leased && (h.last != noteDropped || h.doubtful || c.damage) {
+				if err := c.blobs.Release(ctx, info.Key, hold.Name); err != nil {
 					return nil, err
 				}
 			}
@@ -163,13 +167,13 @@ func (s *site) releaseAll(ctx context.Context, blobs *objectstore.Client) (met [
 }
 
 // weigh asks each node, and not Blobbus, what it still stores.
-func (s *site) weigh(ctx context.Context, nc *nats.Conn, v *verdict) error {
-	bookkeeping, err := countBookkeeping(ctx, nc)
+func (c checker) weigh(ctx context.Context) error {
+	bookkeeping, err := countBookkeeping(ctx, c.nc)
 	if err != nil {
 		return err
 	}
-	v.leaks, v.leaked = nil, 0
-	for _, n := range s.nodes {
+	c.v.leaks, c.v.leaked = nil, 0
+	for _, n := range c.nodes {
 		replicas, err := n.replicas(ctx)
 		if err != nil {
 			return err
@@ -180,8 +184,8 @@ func (s *site) weigh(ctx context.Context, nc *nats.Conn, v *verdict) error {
 				allowed = bookkeeping
 			}
 			if r.State.Messages > allowed || r.State.Consumers > 0 {
-				v.leaked += r.State.Bytes
-				v.leaks = append(v.leaks, fmt.Sprintf("%s on %s has %d messages, %d bytes and %d consumers", r.Name, n.name, r.State.Messages, r.State.Bytes, r.State.Consumers))
+				c.v.leaked += r.State.Bytes
+				c.v.leaks = append(c.v.leaks, fmt.Sprintf("%s on %s has %d messages, %d bytes and %d consumers", r.Name, n.name, r.State.Messages, r.State.Bytes, r.State.Consumers))
 			}
 		}
 	}

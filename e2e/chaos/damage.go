@@ -10,8 +10,6 @@ import (
 	"time"
 
 	"github.com/nats-io/nats.go/jetstream"
-
-	"github.com/blobbus/blobbus/objectstore"
 )
 
 // A damage is one way for the ledger to lose entries.
@@ -111,17 +109,22 @@ func flipRecord(block []byte, _ *rand.Rand) []byte {
 }
 
 // checkForDamage makes sure that damage is reported if, and only if, there was some.
-func (s *site) checkForDamage(ctx context.Context, blobs *objectstore.Client, v *verdict) error {
-	return await(ctx, recoveryLimit, func() error {
-		status, err := blobs.Status(ctx)
+func (c checker) checkForDamage(ctx context.Context) error {
+	errUnreported := errors.New("the damage to the ledger is not reported")
+	err := await(ctx, c.patience, func() error {
+		status, err := c.blobs.Status(ctx)
 		switch {
 		case err != nil:
 			return err
-		case s.damage && status.Damage == nil:
-			return errors.New("the damage to the ledger is not reported")
-		case !s.damage && status.Damage != nil:
-			v.falseAlarms = append(v.falseAlarms, status.Damage.Cause)
+		case c.damage && status.Damage == nil:
+			return errUnreported
+		case !c.damage && status.Damage != nil:
+			c.v.misreported = append(c.v.misreported, "a sound ledger is said to be damaged: "+status.Damage.Cause)
 		}
 		return nil
 	})
+	if errors.Is(err, errUnreported) {
+		c.v.misreported, err = append(c.v.misreported, err.Error()), nil
+	}
+	return err
 }

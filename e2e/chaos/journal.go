@@ -45,6 +45,8 @@ type claim struct {
 	Sequence uint64 `json:",omitempty"`
 	// Stream is set if that message is in one of the streams that copy one another.
 	Stream string `json:",omitempty"`
+	// Leased is set if the hold is under a lease that a manifest lists.
+	Leased bool `json:",omitempty"`
 }
 
 type holdID struct {

@@ -84,6 +84,7 @@ type worker struct {
 	js     jetstream.JetStream
 	kept   []claim
 	copies []claim // oldest first
+	state  checkpoints
 	// frozen are holds whose blob was said to be gone. They are left as they are
 	// for the checker, which tells a loss from a wrong answer.
 	frozen map[holdID]bool
@@ -105,6 +106,7 @@ var operations = []operation{
 	{"put, get and release bytes that others put too", (*worker).share},
 	{"put, get, and finish the job or delete", (*worker).runJob},
 	{"cancel a put, or leave a hold to run out", (*worker).abandon},
+	{"commit a checkpoint in place of the last", (*worker).checkpoint},
 	{"RPC", (*worker).request},
 }
 
@@ -339,10 +341,10 @@ func (w *worker) abandon(ctx context.Context) error {
 	return err
 }
 
-// wayOf sends a quarter of the bodies in each way: stored or direct, sealed or not.
+// wayOf sends an equal share of the bodies in each way: stored, pipelined or direct, and sealed or not.
 func wayOf(c content) []rpcoffload.CallOption {
-	direct, sealed := rpcoffload.Direct(), rpcoffload.Sealed()
-	return [][]rpcoffload.CallOption{nil, {direct}, {sealed}, {direct, sealed}}[c%4]
+	pipelined, direct, sealed := rpcoffload.Pipelined(), rpcoffload.Direct(), rpcoffload.Sealed()
+	return [][]rpcoffload.CallOption{nil, {pipelined}, {direct}, {sealed}, {pipelined, sealed}, {direct, sealed}}[c%6]
 }
 
 func (w *worker) request(context.Context) error {

@@ -27,6 +27,7 @@ type settings struct {
 	noHA      bool
 	noSweep   bool
 	failovers int
+	program   string // that plays the BlobServers; empty for this one
 	dir       string
 	progress  io.Writer
 }
@@ -46,6 +47,7 @@ func main() {
 	flag.BoolVar(&s.damage, "damage", false, "also damage the ledger after each burst; this turns -names off, since a name lives in the ledger alone")
 	flag.BoolVar(&s.noHA, "no-ha", false, "turn the HA tier off, so that the checker must find lost blobs")
 	flag.BoolVar(&s.noSweep, "no-sweep", false, "put sweeping off for ever, so that the checker must find leaks")
+	flag.StringVar(&s.program, "server-program", "", "this command as built from another release, whose BlobServers are then tested")
 	failover := flag.Bool("failover", false, "measure how soon calls and housekeeping resume instead")
 	flag.IntVar(&s.failovers, "rounds", 5, "with -failover, how often each death is measured")
 	flag.Parse()
@@ -75,9 +77,9 @@ func run(ctx context.Context, s settings, failover bool) (err error) {
 		err = measureFailover(ctx, s, os.Stdout)
 	} else {
 		var v *verdict
-		if v, err = runChaos(ctx, s); err == nil {
+		if v, err = runChaos(ctx, s); v != nil {
 			if v.print(os.Stdout); !v.clean() {
-				err = errBroken
+				err = errors.Join(errBroken, err)
 			}
 		}
 	}
@@ -87,7 +89,7 @@ func run(ctx context.Context, s settings, failover bool) (err error) {
 	return os.RemoveAll(s.dir)
 }
 
-// runChaos returns an error only if the run itself could not be made.
+// runChaos returns an error only if the run could not be finished. A verdict beside it is partial.
 func runChaos(ctx context.Context, s settings) (*verdict, error) {
 	site, err := openSite(ctx, s, hurried(s))
 	if err != nil {
@@ -104,10 +106,9 @@ func runChaos(ctx context.Context, s settings) (*verdict, error) {
 	for _, client := range site.clients {
 		client.kill()
 	}
-	v, err := site.check(ctx)
-	if err != nil {
-		return nil, err
+	v, err := check(ctx, site)
+	if v != nil {
+		v.faults, v.partial = faults, err != nil
 	}
-	v.faults = faults
-	return v, nil
+	return v, err
 }

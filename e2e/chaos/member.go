@@ -2,6 +2,7 @@ package main
 
 import (
 	"bufio"
+	"cmp"
 	"encoding/json"
 	"fmt"
 	"io"
@@ -13,9 +14,10 @@ import (
 // A member is one part of the installation, which may run as one process after
 // another. One goroutine at a time controls it.
 type member struct {
-	name  string
-	log   string
-	links []*link // all by which it reaches a node
+	name    string
+	program string // empty for this executable
+	log     string
+	links   []*link // all by which it reaches a node
 
 	role func(life int) role
 	hear func(note)
@@ -29,7 +31,7 @@ type member struct {
 	crashes atomic.Int32 // ends that nobody asked for
 }
 
-// start runs this executable again in the member's role, and does not wait.
+// start runs the program in the member's role, and does not wait.
 func (m *member) start() error {
 	m.lives++
 	text, err := json.Marshal(m.role(m.lives))
@@ -45,7 +47,7 @@ func (m *member) start() error {
 		return err
 	}
 	defer log.Close()
-	cmd := exec.Command(self)
+	cmd := exec.Command(cmp.Or(m.program, self))
 	// A data race ends the process, and so counts as a crash.
 	cmd.Env, cmd.Stderr = append(os.Environ(), roleVariable+"="+string(text), "GORACE=halt_on_error=1"), log
 	if m.stdin, err = cmd.StdinPipe(); err != nil {

@@ -153,26 +153,26 @@ func checkVersion(dir fs.FS, pause time.Duration) error {
 }
 
 // checkName reads all of the folder that the name points to at the end.
-func (s *site) checkName(ctx context.Context, blobs *objectstore.Client, v *verdict) error {
+func (c checker) checkName(ctx context.Context) error {
 	return await(ctx, recoveryLimit, func() error {
-		now, err := blobs.Names().Get(ctx, followedName)
+		now, err := c.blobs.Names().Get(ctx, followedName)
 		if err != nil {
 			return ignoreNotFound(err)
 		}
-		dir := filepath.Join(s.dir, "last-version")
-		folder, err := blobs.Folders().Open(ctx, now.Key)
+		dir := filepath.Join(c.dir, "last-version")
+		folder, err := c.blobs.Folders().Open(ctx, now.Key)
 		if err == nil {
 			defer folder.Close()
 			err = folder.Save(ctx, dir, objectstore.Replace())
 		}
 		switch {
 		case errors.Is(err, objectstore.ErrNotFound), errors.Is(err, objectstore.ErrLost):
-			v.deleted = append(v.deleted, fmt.Sprintf("%s, held by %s: %v", now.Key, followedName, err))
+			c.v.deleted = append(c.v.deleted, fmt.Sprintf("%s, held by %s: %v", now.Key, followedName, err))
 		case err != nil:
 			return err
 		default:
 			if err := checkVersion(os.DirFS(dir), 0); err != nil {
-				v.wrong = append(v.wrong, err.Error())
+				c.v.wrong = append(c.v.wrong, err.Error())
 			}
 		}
 		return nil
@@ -198,15 +198,15 @@ func (s *site) cacheOf(client string) string {
 }
 
 // checkCaches starts each dead client's cache again, and expects its files to go.
-func (s *site) checkCaches(ctx context.Context, blobs *objectstore.Client, v *verdict) error {
-	for _, client := range s.clients {
-		dir := s.cacheOf(client.name)
-		cache, err := cachenode.Open(blobs, cachenode.Config{Dir: dir, Retention: 100 * time.Millisecond})
+func (c checker) checkCaches(ctx context.Context) error {
+	for _, client := range c.clients {
+		dir := c.cacheOf(client.name)
+		cache, err := cachenode.Open(c.blobs, cachenode.Config{Dir: dir, Retention: 100 * time.Millisecond})
 		if err != nil {
 			return err
 		}
-		if err := await(ctx, s.patience, func() error { return fs.WalkDir(os.DirFS(dir), ".", refuseLeftover) }); err != nil {
-			v.leaks = append(v.leaks, fmt.Sprintf("the cache of %s: %v", client.name, err))
+		if err := await(ctx, c.patience, func() error { return fs.WalkDir(os.DirFS(dir), ".", refuseLeftover) }); err != nil {
+			c.v.leaks = append(c.v.leaks, fmt.Sprintf("the cache of %s: %v", client.name, err))
 		}
 		if err := cache.Close(); err != nil {
 			return err

@@ -13,15 +13,16 @@ type verdict struct {
 	journal *journal
 	faults  *tally
 
-	checked      int // holds
-	reportedLost int // blobs that were put Async, and lost before their HA copy
+	partial      bool // an error stopped the checks
+	checked      int  // holds
+	reportedLost int  // blobs that were put Async, and lost before their HA copy
 
 	wrong, lost, deleted, leaks, crashes []string
 	leaked                               int64
 	// misled are held blobs that are whole, though a client was told otherwise.
 	misled []string
-	// falseAlarms are reports of damage to a ledger that had none.
-	falseAlarms []string
+	// misreported is damage that the status does not show, or shows though there was none.
+	misreported []string
 }
 
 type finding struct {
@@ -37,7 +38,7 @@ func (v *verdict) findings() []finding {
 		{"Held blobs deleted", int64(len(v.deleted)), v.deleted},
 		{"Bytes leaked", v.leaked, v.leaks},
 		{"Held blobs wrongly said to be gone", int64(len(v.misled)), v.misled},
-		{"False reports of damage", int64(len(v.falseAlarms)), v.falseAlarms},
+		{"Missing or false reports of damage", int64(len(v.misreported)), v.misreported},
 		{"Processes that crashed", int64(len(v.crashes)), v.crashes},
 	}
 }
@@ -73,6 +74,9 @@ func (v *verdict) print(w io.Writer) {
 	fmt.Fprintln(w, "\n| Check | Found |\n|---|---|")
 	for _, f := range v.findings() {
 		fmt.Fprintf(w, "| %s | %d |\n", f.title, f.count)
+	}
+	if v.partial {
+		fmt.Fprintln(w, "\nAn error stopped the checks, so these counts may be too low.")
 	}
 	fmt.Fprintf(w, "\nHolds checked at the end: %d. Blobs put Async and reported as lost: %d.\n", v.checked, v.reportedLost)
 	for _, f := range v.findings() {
