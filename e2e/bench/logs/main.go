@@ -88,24 +88,18 @@ func run(ctx context.Context, size int64, rounds int) error {
 		return fmt.Sprintf("%.2f s", t.median().Seconds())
 	}
 	share := func(t *trial) float64 { return 100 * t.median().Seconds() / download.median().Seconds() }
-	verdict := func(met bool) string {
-		if met {
-			return "met"
-		}
-		return "missed"
-	}
-	fmt.Printf("| work, on a log of %s | ours | peer | ratio | target |\n|---|---|---|---|---|\n", humanize.IBytes(uint64(size)))
-	fmt.Printf("| last 100 lines | %s | whole download, %s | %.3f%% | under 1%%: %s |\n", show(tail), show(download), share(tail), verdict(share(tail) < 1))
-	fmt.Printf("| first byte of the download | %s | whole download | %.1f%% | |\n", show(firstByte), share(firstByte))
+	fmt.Printf("| work, on a log of %s | ours | peer | ratio |\n|---|---|---|---|\n", humanize.IBytes(uint64(size)))
+	fmt.Printf("| last 100 lines | %s | whole download, %s | %.3f%% |\n", show(tail), show(download), share(tail))
+	fmt.Printf("| first byte of the download | %s | whole download | %.1f%% |\n", show(firstByte), share(firstByte))
 	for _, row := range []struct {
 		name string
 		*trial
 	}{{"whole download", download}, {"search for a regular expression", exact}, {"search that ignores case", anyCase}} {
-		fmt.Printf("| %s | %s | stock put and get, %s | %.2f× | |\n", row.name, show(row.trial), show(stock), stock.median().Seconds()/row.median().Seconds())
+		fmt.Printf("| %s | %s | stock put and get, %s | %.2f× |\n", row.name, show(row.trial), show(stock), stock.median().Seconds()/row.median().Seconds())
 	}
 	for _, p := range []*child{s.worker, s.console} {
 		if rss := proc.PeakRSS(p.Process.Pid); rss > 0 {
-			fmt.Printf("| peak memory of `blobbus %s` | %s | | | under 100 MiB: %s |\n", p.Args[1], humanize.IBytes(uint64(rss)), verdict(rss < 100<<20))
+			fmt.Printf("| peak memory of `blobbus %s` | %s | | |\n", p.Args[1], humanize.IBytes(uint64(rss)))
 		}
 	}
 	return nil

@@ -2,9 +2,14 @@ package main
 
 import (
 	"context"
+	"errors"
 	"fmt"
+	"time"
 
+	"github.com/nats-io/nats.go/jetstream"
 	"golang.org/x/sync/errgroup"
+
+	"github.com/blobbus/blobbus/bus"
 )
 
 // measureBlobs fills one store with durable artifacts of 1 KiB, and reports the
@@ -28,6 +33,35 @@ func measureBlobs(ctx context.Context, s settings) error {
 			}
 			fmt.Printf("| %d | %d |\n", stored, n.peakMiB())
 		}
-		return ctx.Err()
+		if err := causeWalk(ctx, n); err != nil {
+			return err
+		}
+		fmt.Printf("| %d, after housekeeping has walked a bucket | %d |\n", stored, n.peakMiB())
+		return nil
 	})
+}
+
+// causeWalk deletes one meta message, and returns when housekeeping has found that
+// out, by listing the bucket, and has written it again.
+func causeWalk(ctx context.Context, n *node) error {
+	ctx, cancel := context.WithTimeout(ctx, 5*time.Minute)
+	defer cancel()
+	js, err := jetstream.New(n.blobs.Bus().Conn())
+	if err != nil {
+		return err
+	}
+	bucket, err := js.Stream(ctx, "OBJ_blobbus_artifacts_0")
+	if err != nil {
+		return err
+	}
+	meta, err := bucket.GetLastMsgForSubject(ctx, "$O.blobbus_artifacts_0.M.>")
+	if err == nil {
+		err = bucket.DeleteMsg(ctx, meta.Sequence)
+	}
+	for ; err == nil; err = bus.Sleep(ctx, 200*time.Millisecond) {
+		if _, err := bucket.GetLastMsgForSubject(ctx, meta.Subject); !errors.Is(err, jetstream.ErrMsgNotFound) {
+			return err
+		}
+	}
+	return err
 }

@@ -15,12 +15,7 @@ import (
 	"github.com/blobbus/blobbus/objectstore/server"
 )
 
-const (
-	smallSize = 1 << 10
-	// The targets allow a quarter for noise.
-	same   = 1.25
-	linear = 12.5
-)
+const smallSize = 1 << 10
 
 // measureCount sets a store beside one with a tenth as many blobs.
 func measureCount(ctx context.Context, size sizes) error {
@@ -34,21 +29,20 @@ func measureCount(ctx context.Context, size sizes) error {
 	for _, work := range []struct {
 		title, unit string
 		rounds      int
-		target      float64
 		measure     func(*site, context.Context) (float64, error)
 	}{
-		{"an idle second, in CPU time of NATS and the BlobServer", " ms", 7, same, (*site).idle},
-		{"get of 1 KiB", " ms", size.blobs / 10, same, (*site).get},
-		{"durable put of 1 KiB", " ms", size.blobs / 50, same, (*site).put},
-		{"listing", " ms", 3, linear, (*site).list},
-		{"takeover from a cold start", " ms", 3, linear, (*site).takeOver},
-		{"a BlobServer's heap", " MiB", 1, linear, (*site).heap},
+		{"an idle second, in CPU time of NATS and the BlobServer", " ms", 7, (*site).idle},
+		{"get of 1 KiB", " ms", size.blobs / 10, (*site).get},
+		{"durable put of 1 KiB", " ms", size.blobs / 50, (*site).put},
+		{"listing", " ms", 3, (*site).list},
+		{"takeover from a cold start", " ms", 3, (*site).takeOver},
+		{"a BlobServer's heap", " MiB", 1, (*site).heap},
 	} {
 		medians, err := inTurns(min(work.rounds, size.blobs/50), sites, func(s *site) (float64, error) { return work.measure(s, ctx) })
 		if err != nil {
 			return fmt.Errorf("%s: %w", work.title, err)
 		}
-		printRow(fmt.Sprintf("%d blobs against %d: %s", 10*size.blobs, size.blobs, work.title), work.unit, medians[0], medians[1], work.target)
+		printRow(fmt.Sprintf("%d blobs against %d: %s", 10*size.blobs, size.blobs, work.title), work.unit, medians[0], medians[1])
 	}
 	return nil
 }

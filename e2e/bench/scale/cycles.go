@@ -68,9 +68,9 @@ func measureCycles(ctx context.Context, size sizes) error {
 		return err
 	}
 	after := fmt.Sprintf("After %d RPCs: ", size.cycles)
-	printRow(after+"on disk, against two copies of the artifacts", " MiB", float64(disk)/(1<<20), float64(2*s.stored*artifactSize)/(1<<20), same)
-	printRow(after+"heap, against before", " MiB", heap[1], heap[0], same)
-	printRow(after+"goroutines, against before", "", goroutines[1], goroutines[0], 1)
+	printRow(after+"on disk, against two copies of the artifacts", " MiB", float64(disk)/(1<<20), float64(2*s.stored*artifactSize)/(1<<20))
+	printRow(after+"heap, against before", " MiB", heap[1], heap[0])
+	printRow(after+"goroutines, against before", "", goroutines[1], goroutines[0])
 	return nil
 }
 

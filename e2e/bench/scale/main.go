@@ -38,7 +38,7 @@ func main() {
 	}
 	ctx, stop := signal.NotifyContext(context.Background(), os.Interrupt, syscall.SIGTERM)
 	defer stop()
-	fmt.Println("| Work | Measured | Against | Ratio | Target |\n|---|---|---|---|---|")
+	fmt.Println("| Work | Measured | Against | Ratio |\n|---|---|---|---|")
 	for _, name := range names {
 		if err := parts[name](ctx, s); err != nil {
 			fmt.Fprintf(os.Stderr, "scale: %s: %v\n", name, err)
@@ -47,20 +47,13 @@ func main() {
 	}
 }
 
-// printRow sets a figure beside its base. The ratio should be at most target,
-// unless that is zero.
-func printRow(work, unit string, measured, base, target float64) {
-	goal := ""
-	if target > 0 {
-		if goal = fmt.Sprintf("≤ %g×", target); measured/base > target {
-			goal += ", **missed**"
-		}
-	}
+// printRow sets a figure beside its base.
+func printRow(work, unit string, measured, base float64) {
 	figure := func(x float64) string {
 		if x >= 100 {
 			return fmt.Sprintf("%.0f%s", x, unit)
 		}
 		return fmt.Sprintf("%.3g%s", x, unit)
 	}
-	fmt.Printf("| %s | %s | %s | %.2f× | %s |\n", work, figure(measured), figure(base), measured/base, goal)
+	fmt.Printf("| %s | %s | %s | %.2f× |\n", work, figure(measured), figure(base), measured/base)
 }

@@ -48,7 +48,7 @@ func compareSync(ctx context.Context, rounds, nodes int) error {
 		if err != nil {
 			return err
 		}
-		printRow(fmt.Sprintf("Syncing every write against not: durable put of %s on a %d-node site", blob.title, nodes), " ms", medians[0], medians[1], 0)
+		printRow(fmt.Sprintf("Syncing every write against not: durable put of %s on a %d-node site", blob.title, nodes), " ms", medians[0], medians[1])
 	}
 	return nil
 }

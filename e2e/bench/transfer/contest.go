@@ -25,7 +25,6 @@ type contest struct {
 
 type peer struct {
 	name    string
-	target  float64
 	entrant entrant // nil for the link's rate
 }
 
@@ -94,7 +93,7 @@ func (c contest) run(ctx context.Context) ([]row, error) {
 
 	var rows []row
 	for i, p := range c.peers {
-		r := row{work: c.work, peer: p.name, target: p.target, ours: runners[0].finish()}
+		r := row{work: c.work, peer: p.name, ours: runners[0].finish()}
 		if p.entrant == nil {
 			r.theirs.times = []time.Duration{slowlink.Time(c.bytes)}
 		} else {

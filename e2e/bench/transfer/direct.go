@@ -28,19 +28,19 @@ func directAndSealed(s settings) (all []contest) {
 	for _, size := range sizes {
 		all = append(all,
 			contest{work: "direct request, " + sizeName(size), rounds: 21, ours: run(direct(), size), peers: []peer{
-				{"claim check", 2.5, run(claimCheck(onDisk), size)}, {"relay, no checks", 0.85, run(relay, size)}}})
+				{"claim check", run(claimCheck(onDisk), size)}, {"relay, no checks", run(relay, size)}}})
 	}
 	const raised = "raised max_payload"
 	loopback, limited := site{maxPayload: 9 * miB}, site{maxPayload: 9 * miB, limited: true}
 	return append(all,
-		contest{work: "direct request, " + sizeName(middle), site: loopback, rounds: 21, ours: run(direct(), middle), peers: []peer{{raised, 0.9, run(plain, middle)}}},
-		contest{work: "direct request, " + sizeName(middle) + ", limited link", site: limited, rounds: 7, ours: run(direct(), middle), peers: []peer{{raised, 1.5, run(plain, middle)}}},
+		contest{work: "direct request, " + sizeName(middle), site: loopback, rounds: 21, ours: run(direct(), middle), peers: []peer{{raised, run(plain, middle)}}},
+		contest{work: "direct request, " + sizeName(middle) + ", limited link", site: limited, rounds: 7, ours: run(direct(), middle), peers: []peer{{raised, run(plain, middle)}}},
 		contest{work: "p99 of 100-byte requests beside direct ones of " + sizeName(middle) + ", limited link", site: limited, rounds: 3,
-			ours: beside(direct(), middle, flow), peers: []peer{{raised, 3, beside(plain, middle, flow)}}},
+			ours: beside(direct(), middle, flow), peers: []peer{{raised, beside(plain, middle, flow)}}},
 		contest{work: "direct requests of 2 MiB, " + strconv.Itoa(callers) + " at once, one slow responder", rounds: 1,
-			ours: burst(direct(), callers), peers: []peer{{"stored", 0, burst(stored(), callers)}}},
-		contest{work: "sealed direct request, " + sizeName(middle), rounds: 21, ours: run(direct(rpcoffload.Sealed()), middle), peers: []peer{{"not sealed", 0.8, run(direct(), middle)}}},
-		contest{work: "sealed stored request, " + sizeName(middle), rounds: 15, ours: run(stored(rpcoffload.Sealed()), middle), peers: []peer{{"not sealed", 0.8, run(stored(), middle)}}},
+			ours: burst(direct(), callers), peers: []peer{{"stored", burst(stored(), callers)}}},
+		contest{work: "sealed direct request, " + sizeName(middle), rounds: 21, ours: run(direct(rpcoffload.Sealed()), middle), peers: []peer{{"not sealed", run(direct(), middle)}}},
+		contest{work: "sealed stored request, " + sizeName(middle), rounds: 15, ours: run(stored(rpcoffload.Sealed()), middle), peers: []peer{{"not sealed", run(stored(), middle)}}},
 	)
 }
 

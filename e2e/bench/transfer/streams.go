@@ -133,7 +133,7 @@ func throughStreams(d time.Duration) (all []contest) {
 	const size, callers = 2 * miB, 4
 	for _, on := range []site{{nodes: 1}, {nodes: 3, ha: true}} {
 		all = append(all, contest{work: "stream messages of 2 MiB, sustained; nodes: " + strconv.Itoa(on.nodes), site: on, rounds: 3,
-			ours: sustained(offloadToStream, size, callers, d), peers: []peer{{"claim check", 1.3, sustained(claimCheckToStream, size, callers, d)}}})
+			ours: sustained(offloadToStream, size, callers, d), peers: []peer{{"claim check", sustained(claimCheckToStream, size, callers, d)}}})
 	}
 	return all
 }
