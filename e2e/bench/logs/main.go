@@ -49,6 +49,24 @@ type trial struct {
 
 func (t *trial) median() time.Duration { return slices.Sorted(slices.Values(t.times))[len(t.times)/2] }
 
+// round does the trial's work on a store that is empty and idle.
+func (t *trial) round(ctx context.Context, s *site) error {
+	if err := s.settle(ctx); err != nil {
+		return err
+	}
+	for range t.repeats {
+		start := time.Now()
+		if err := t.work(ctx); err != nil {
+			return err
+		}
+		t.times = append(t.times, time.Since(start))
+	}
+	return nil
+}
+
+// stockTries is how many attempts the peer has in each round.
+const stockTries = 10
+
 func run(ctx context.Context, size int64, rounds int) error {
 	s, err := startSite(ctx, size)
 	defer s.stop()
@@ -68,15 +86,15 @@ func run(ctx context.Context, size int64, rounds int) error {
 	)
 	for range rounds {
 		for _, t := range []*trial{download, stock, tail, exact, anyCase, firstByte} {
-			if err := s.settle(ctx); err != nil {
-				return err
+			// The stock put has no flow control, so it can overflow the stream's queue
+			// or stall. Such an attempt is left out, which favours the peer.
+			err := t.round(ctx, s)
+			for tries := 1; t == stock && err != nil && tries < stockTries; tries++ {
+				log.Printf("the stock put is tried again: %v", err)
+				err = t.round(ctx, s)
 			}
-			for range t.repeats {
-				start := time.Now()
-				if err := t.work(ctx); err != nil {
-					return err
-				}
-				t.times = append(t.times, time.Since(start))
+			if err != nil {
+				return err
 			}
 		}
 	}
