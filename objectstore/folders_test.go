@@ -97,7 +97,7 @@ func TestFolderWithAMissingFileLeavesNothingOnDisk(t *testing.T) {
 	left, err := os.ReadDir(parent)
 	require.NoError(t, err)
 	require.Empty(t, left)
-	require.NoError(t, putFolder(t, in.Blobs, sampleFolder()).Save(t.Context(), parent), "a new put mends the folder")
+	require.NoError(t, putFolder(t, in.Blobs, sampleFolder()).Save(t.Context(), parent), "a new put repairs the folder")
 }
 
 func TestFolderThatIsUnsafeOnSomeDiskIsRefused(t *testing.T) {

@@ -200,7 +200,7 @@ func awaitLooks(t *testing.T, in *blobtest.Installation, n int) {
 }
 
 // startQuiet is start for a test that damages the store and wants no
-// housekeeping to mend it first.
+// housekeeping to repair it first.
 func startQuiet(t *testing.T, cfg server.Config) *blobtest.Installation {
 	t.Helper()
 	logs := &logBuffer{}

@@ -26,7 +26,7 @@ type batch struct {
 	waiting []jetstream.Msg      // arrived while a body was loading, and kept
 	sent    []jetstream.Msg      // the stock form of everything put in out
 	sizes   []int                // of their loaded bodies
-	kept    int                  // how many of sent the keeper has
+	kept    int                  // how many of sent the extender has
 
 	mu       sync.Mutex
 	failures []error
@@ -68,7 +68,7 @@ func (b *batch) run() {
 			b.send(raw, raw, 0)
 		case !b.load(raw):
 			b.fail(errBatchAbandoned)
-			b.loader.keeper.forget()
+			b.loader.extender.forget()
 			return
 		}
 	}
@@ -78,11 +78,11 @@ func (b *batch) next() (jetstream.Msg, bool) {
 	if len(b.waiting) > 0 {
 		raw := b.waiting[0]
 		b.waiting = b.waiting[1:]
-		b.loader.keeper.release(raw)
+		b.loader.extender.release(raw)
 		return raw, true
 	}
 	for _, raw := range b.sent[:b.kept] {
-		b.loader.keeper.release(raw)
+		b.loader.extender.release(raw)
 	}
 	b.kept = 0
 	if b.in == nil {
@@ -102,10 +102,10 @@ func (b *batch) load(raw jetstream.Msg) bool {
 	// A reader who collects the batch before acknowledging any of it makes the
 	// earlier messages wait for this body too.
 	for ; b.kept < len(b.sent); b.kept++ {
-		b.loader.keeper.keep(b.sent[b.kept])
+		b.loader.extender.keep(b.sent[b.kept])
 	}
-	b.loader.keeper.keep(raw)
-	defer b.loader.keeper.release(raw)
+	b.loader.extender.keep(raw)
+	defer b.loader.extender.release(raw)
 	if !b.awaitRoom() {
 		return false
 	}
@@ -128,13 +128,13 @@ func (b *batch) awaitRoom() bool {
 		if unread < batchBudget {
 			return true
 		}
-		if k := b.loader.keeper; b.loader.client.nc.IsClosed() || k != nil && time.Since(start) > 2*k.ackWait {
+		if e := b.loader.extender; b.loader.client.nc.IsClosed() || e != nil && time.Since(start) > 2*e.ackWait {
 			return false
 		}
 	}
 }
 
-// collectUntil gives arriving messages to the keeper until either channel is ready.
+// collectUntil gives arriving messages to the extender until either channel is ready.
 func (b *batch) collectUntil(done <-chan struct{}, timeout <-chan time.Time) {
 	for {
 		select {
@@ -143,7 +143,7 @@ func (b *batch) collectUntil(done <-chan struct{}, timeout <-chan time.Time) {
 				b.in = nil
 				continue
 			}
-			b.loader.keeper.keep(raw)
+			b.loader.extender.keep(raw)
 			b.waiting = append(b.waiting, raw)
 		case <-done:
 			return

@@ -53,7 +53,7 @@ func consume(l *loader, handler jetstream.MessageHandler, pulls bool, open func(
 		return nil, jetstream.ErrHandlerRequired
 	}
 	l.unattended = true
-	c := &consumption{loader: l, handler: handler, open: open, pulls: pulls, closed: make(chan struct{}), delay: delay{keeper: l.keeper}}
+	c := &consumption{loader: l, handler: handler, open: open, pulls: pulls, closed: make(chan struct{}), delay: delay{extender: l.extender}}
 	c.ctx, c.cancel = context.WithCancel(context.Background())
 	c.mu.Lock()
 	defer c.mu.Unlock()
@@ -71,7 +71,7 @@ func (c *consumption) start() error {
 		return err
 	}
 	c.stock = stock
-	if c.loader.keeper == nil {
+	if c.loader.extender == nil {
 		return nil // It never looks ahead, so it is closed when stock is.
 	}
 	ended := stock.Closed()
@@ -129,7 +129,7 @@ func (c *consumption) enqueue(raw jetstream.Msg) bool {
 	}
 	c.mu.Unlock()
 	if backlog != nil {
-		c.loader.keeper.keep(raw)
+		c.loader.extender.keep(raw)
 		select {
 		case backlog <- raw:
 		case <-c.ctx.Done():
@@ -206,7 +206,7 @@ func (c *consumption) work(first *loading) {
 		select {
 		case raw := <-backlog:
 			job := c.loader.start(c.ctx, raw)
-			c.loader.keeper.release(raw)
+			c.loader.extender.release(raw)
 			c.deliver(job)
 			c.mu.Lock()
 			c.queued--
@@ -214,7 +214,7 @@ func (c *consumption) work(first *loading) {
 		case <-ended:
 			ended = nil
 		case <-c.ctx.Done():
-			c.loader.keeper.forget()
+			c.loader.extender.forget()
 			return
 		}
 	}
@@ -251,7 +251,7 @@ func (c *consumption) Stop() {
 func (c *consumption) Drain() { c.end().Drain() }
 
 func (c *consumption) Closed() <-chan struct{} {
-	if c.loader.keeper == nil {
+	if c.loader.extender == nil {
 		return c.stock.Closed()
 	}
 	return c.closed

@@ -37,7 +37,7 @@ func iterate(l *loader, open func(int) (jetstream.MessagesContext, error)) (jets
 	if err != nil {
 		return nil, err
 	}
-	it := &iterator{loader: l, open: open, stock: stock, delay: delay{keeper: l.keeper}}
+	it := &iterator{loader: l, open: open, stock: stock, delay: delay{extender: l.extender}}
 	it.ctx, it.cancel = context.WithCancel(context.Background())
 	return it, nil
 }
@@ -56,9 +56,9 @@ func (it *iterator) Next(opts ...jetstream.NextOpt) (jetstream.Msg, error) {
 	}
 	job := it.loader.start(it.ctx, raw)
 	if it.delay.await(job); it.delay.matters() && !it.paused {
-		it.loader.keeper.keep(raw)
+		it.loader.extender.keep(raw)
 		it.lookAhead()
-		it.loader.keeper.release(raw)
+		it.loader.extender.release(raw)
 	}
 	msg, err := job.wait()
 	it.handedAt = time.Now()
@@ -69,7 +69,7 @@ func (it *iterator) take(opts []jetstream.NextOpt) (jetstream.Msg, error) {
 	if len(it.backlog) > 0 && it.ctx.Err() == nil {
 		raw := it.backlog[0]
 		it.backlog[0], it.backlog = nil, it.backlog[1:]
-		it.loader.keeper.release(raw)
+		it.loader.extender.release(raw)
 		return raw, nil
 	}
 	if it.paused {
@@ -94,7 +94,7 @@ func (it *iterator) lookAhead() {
 		switch {
 		case err == nil:
 			it.delivered++
-			it.loader.keeper.keep(raw)
+			it.loader.extender.keep(raw)
 			it.backlog = append(it.backlog, raw)
 		case errors.Is(err, jetstream.ErrMsgIteratorClosed):
 			return
@@ -136,7 +136,7 @@ func (it *iterator) end() jetstream.MessagesContext {
 func (it *iterator) Stop() {
 	it.cancel()
 	it.end().Stop()
-	it.loader.keeper.forget()
+	it.loader.extender.forget()
 }
 
 func (it *iterator) Drain() { it.end().Drain() }

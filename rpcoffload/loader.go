@@ -82,7 +82,7 @@ func (r *receiver) unpackDelivery(raw jetstream.Msg) *Msg {
 // A loader fetches the bodies for one Consume, Messages, Fetch or Next.
 type loader struct {
 	*receiver
-	keeper *keeper
+	extender *ackExtender
 
 	// skippable is whether a message can be left for later. It cannot if nothing
 	// is redelivered, or if acknowledging the next one acknowledges it too.
@@ -96,7 +96,7 @@ func (r *receiver) newLoader(info *jetstream.ConsumerInfo) *loader {
 	l := &loader{receiver: r}
 	if info != nil && info.Config.AckPolicy != jetstream.AckNonePolicy {
 		ackWait := slices.Min(append([]time.Duration{cmp.Or(info.Config.AckWait, stockAckWait)}, info.Config.BackOff...))
-		l.keeper = &keeper{ackWait: max(ackWait, 10*time.Millisecond), kept: map[jetstream.Msg]*keeping{}}
+		l.extender = &ackExtender{ackWait: max(ackWait, 10*time.Millisecond), kept: map[jetstream.Msg]*extension{}}
 		l.skippable = info.Config.AckPolicy == jetstream.AckExplicitPolicy
 	}
 	return l
@@ -105,8 +105,8 @@ func (r *receiver) newLoader(info *jetstream.ConsumerInfo) *loader {
 // load returns raw with its body, or deals with the failure and returns that.
 func (l *loader) load(ctx context.Context, raw jetstream.Msg) (jetstream.Msg, error) {
 	m := l.unpackDelivery(raw)
-	m.keeper = l.keeper
-	defer l.keeper.await(raw)()
+	m.extender = l.extender
+	defer l.extender.await(raw)()
 	for attempt := uint64(1); ; attempt++ {
 		err := l.admit(ctx, m)
 		switch {
@@ -193,23 +193,23 @@ func (job *loading) wait() (jetstream.Msg, error) {
 // AckWait runs unseen while bodies load, and its byte limit, which counts only
 // references, does not help. So once the delay matters, the consumer looks
 // ahead: it stops pulling, takes every buffered message and gives them to the
-// keeper. It pulls again when they are done. Until then, nats.go works as ever.
+// extender. It pulls again when they are done. Until then, nats.go works as ever.
 type delay struct {
-	keeper *keeper
-	spent  time.Duration
+	extender *ackExtender
+	spent    time.Duration
 }
 
-func (d *delay) matters() bool { return d.keeper != nil && d.spent >= d.keeper.interval() }
+func (d *delay) matters() bool { return d.extender != nil && d.spent >= d.extender.interval() }
 
 // await waits for job, but no longer than until the delay matters.
 func (d *delay) await(job *loading) {
-	if d.keeper == nil || d.matters() {
+	if d.extender == nil || d.matters() {
 		return
 	}
 	start := time.Now()
 	select {
 	case <-job.done:
-	case <-time.After(d.keeper.interval() - d.spent):
+	case <-time.After(d.extender.interval() - d.spent):
 	}
 	d.spent += time.Since(start)
 }

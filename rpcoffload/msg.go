@@ -38,8 +38,8 @@ type Msg struct {
 	answered atomic.Bool
 	busy     atomic.Int32 // transfers under way
 
-	stream jetstream.Msg // nil unless a consumer delivered it
-	keeper *keeper
+	stream   jetstream.Msg // nil unless a consumer delivered it
+	extender *ackExtender
 
 	ackStream func() error // nil unless Ack is for a stream
 }
@@ -178,7 +178,7 @@ func (m *Msg) beginRead(ctx context.Context) (finish func(n int64, err error) er
 	start := time.Now()
 	m.busy.Add(1)
 	m.offloaded.beginRead()
-	doneWaiting := m.keeper.await(m.stream)
+	doneWaiting := m.extender.await(m.stream)
 	return func(n int64, err error) error {
 		doneWaiting()
 		m.receiver.observe(m.traced(ctx), start, Transfer{

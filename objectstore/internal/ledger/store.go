@@ -95,7 +95,7 @@ func read[T any](ctx context.Context, s *store, name string) (*T, uint64, error)
 	value, err := decode[T](name, msg.Data)
 	if !s.apply(stored, msg.Seq, msg.Data) && known == 0 && err == nil {
 		// Either the key was removed just now, and this write fails, or the mirror
-		// was loaded from a replica that has lost it, and this write mends both.
+		// was loaded from a replica that has lost it, and this write repairs both.
 		if revision, err := s.write(ctx, name, value, msg.Seq); err == nil {
 			return value, revision, nil
 		}

@@ -88,7 +88,7 @@ class Loader {
     const msg = Object.assign(new Received(this.receiver, raw), delivery(raw));
     if (msg.ready) return msg;
     const keep = () => this.#keep(raw);
-    const keeper = setInterval(keep, this.ackWait / 8);
+    const extending = setInterval(keep, this.ackWait / 8);
     try {
       keep();
       for (;;) {
@@ -108,7 +108,7 @@ class Loader {
         }
       }
     } finally {
-      clearInterval(keeper);
+      clearInterval(extending);
     }
   }
 

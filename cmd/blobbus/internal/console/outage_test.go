@@ -26,7 +26,7 @@ func TestBrowserStorageSaysWhatIsDown(t *testing.T) {
 	s.StartNATS()
 	b.see(".heading .badge", "live")
 
-	// A BlobServer would soon mend a real fault, so the page is handed the status of one.
+	// A BlobServer would soon repair a real fault, so the page is handed the status of one.
 	eval[bool](b, `const real = fetch; window.fetch = async (path, init) => {
 		const answer = await real(path, init);
 		if (path !== "status" || !answer.ok) return answer;
