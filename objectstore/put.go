@@ -303,9 +303,9 @@ func (p *put) blame(bucket string, err error, committing bool) bool {
 	return errors.Is(err, ErrExpired) && memory || errors.Is(err, ErrLost)
 }
 
-// sendCommit outlasts what would otherwise waste the upload: a BlobServer that
-// restarts, for about as long as the upload took, and a bucket that does, if
-// the bytes cannot be sent elsewhere.
+// sendCommit retries so that the upload is not wasted. It waits for a missing
+// BlobServer for about as long as the upload took, and for a bucket that is down
+// if the source cannot be read again.
 func (p *put) sendCommit(ctx context.Context, commit wire.Commit) (Info, error) {
 	noServer, noBucket := jsapi.Backoff{Limit: min(time.Since(p.started), jsapi.Patience)}, jsapi.Backoff{}
 	var placed wire.Placed

@@ -76,7 +76,7 @@ func TestOnlyChunkIsNeverAddedToAnotherUpload(t *testing.T) {
 	t.Parallel()
 	s := storetest.Start(t)
 	loc := s.Upload(wire.Artifact, []byte("theirs")).Location
-	_, err := chunk.NewMover(s.API, chunk.MinBudget).WriteOnly(t.Context(), loc.Bucket, loc.Upload, []byte("mine"))
+	_, err := chunk.NewMover(s.API, chunk.MinBudget).WriteSingleChunk(t.Context(), loc.Bucket, loc.Upload, []byte("mine"))
 	require.ErrorIs(t, err, bus.ErrInvalid)
 	require.EqualValues(t, 1, s.Stored())
 }

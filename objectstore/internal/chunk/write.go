@@ -116,9 +116,9 @@ func (m *Mover) Write(ctx context.Context, up Upload) (Written, error) {
 	return w.written, err
 }
 
-// WriteOnly stores data as the only chunk of an upload that has none yet, and
+// WriteSingleChunk stores data as the only chunk of an upload that has none yet, and
 // returns its sequence.
-func (m *Mover) WriteOnly(ctx context.Context, bucket, upload string, data []byte) (uint64, error) {
+func (m *Mover) WriteSingleChunk(ctx context.Context, bucket, upload string, data []byte) (uint64, error) {
 	header := jsapi.Expect("", 0)
 	header.Set(Header, describe(upload, 0, "", data))
 	seq, err := m.api.Publish(ctx, &nats.Msg{Subject: Subject(bucket, upload), Header: header, Data: data})

@@ -40,7 +40,7 @@ func (c *Committer) commitInline(ctx context.Context, req wire.Commit) (wire.Pla
 	}
 
 	var err error
-	if loc.First, err = c.cat.Buckets.WriteOnly(ctx, loc, body); err != nil {
+	if loc.First, err = c.cat.Buckets.WriteSingleChunk(ctx, loc, body); err != nil {
 		return wire.Placed{}, err
 	}
 	loc.Last = loc.First

@@ -86,9 +86,9 @@ func (h *Housekeeper) expire(ctx context.Context) error {
 	)
 }
 
-// finishWork completes deletions, copies and removals of orphans that were
-// begun up to a revision. A purge from before the revision that was tried already
-// waits while one of its buckets is down, so that it holds up no other work.
+// finishWork completes the deletions, copies and removals of orphans that were
+// begun up to revision. An earlier sweep has seen the records up to tried. Their
+// purges are skipped while a bucket is down, so that they hold up no other work.
 func (h *Housekeeper) finishWork(ctx context.Context, tried, revision uint64) error {
 	awaitsRepair := func(e ledger.Entry) bool { return e.AwaitsRepair(h.ledger.Policy.HasHA) }
 	stuck := func(e ledger.Entry) bool {

@@ -35,6 +35,7 @@ type removal struct {
 
 type removalState string
 
+// The stored names are part of format 1, and must not change.
 const (
 	proposed  removalState = "open"
 	confirmed removalState = "doomed"

@@ -8,7 +8,8 @@ import (
 )
 
 // A Record is all that is known of one blob. It is never changed in place: a
-// rule returns a new one, or the same one if nothing changes.
+// rule returns a new one, or the same one if nothing changes. The stored names of
+// its fields are part of format 1, so some differ from the names in Go.
 type Record struct {
 	Key     wire.Key `msgpack:"key"`
 	Size    int64    `msgpack:"size"`

@@ -18,7 +18,7 @@ import (
 // Version is the format of every value in the ledger.
 const Version = 1
 
-// The first token of a KV key says what its value is.
+// The first token of a KV key says what its value is. These are part of format 1.
 const (
 	blobTable     = "blob."
 	removalTable  = "claim."

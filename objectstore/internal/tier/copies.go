@@ -45,9 +45,9 @@ func (b *Buckets) Write(ctx context.Context, blob chunk.Blob, sources []wire.Loc
 	return written.Location, err
 }
 
-// WriteOnly stores the only chunk of a new upload, and returns its sequence.
-func (b *Buckets) WriteOnly(ctx context.Context, loc wire.Location, data []byte) (uint64, error) {
-	seq, err := b.mover.WriteOnly(ctx, loc.Bucket, loc.Upload, data)
+// WriteSingleChunk stores the only chunk of a new upload, and returns its sequence.
+func (b *Buckets) WriteSingleChunk(ctx context.Context, loc wire.Location, data []byte) (uint64, error) {
+	seq, err := b.mover.WriteSingleChunk(ctx, loc.Bucket, loc.Upload, data)
 	return seq, b.note(loc.Bucket, err)
 }
 

@@ -1,9 +1,8 @@
 // Package tier writes, reads, counts and removes copies of blobs in the buckets
-// of the memory, local and HA tiers. It knows nothing of records or holds.
+// of the local and HA tiers. It knows nothing of records or holds.
 //
-// Every tier is a set of JetStream object stores, so one type serves them all. A
-// new tier needs a name for its buckets in package wire, a line in the plan of
-// package provision, a case in [Buckets.Pick], and a row in this package's tests.
+// Every tier is a set of JetStream object stores, on disk or in memory, so one type
+// serves them all.
 package tier
 
 import (
