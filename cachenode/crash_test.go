@@ -9,6 +9,7 @@ import (
 	"math/rand/v2"
 	"os"
 	"os/exec"
+	"path/filepath"
 	"strings"
 	"testing"
 	"time"
@@ -109,14 +110,28 @@ func TestKillAtRandomPointsLeavesNoWrongOrTemporaryFile(t *testing.T) {
 
 func TestCopyWhoseRecordAPowerLossEmptiedIsFetchedAgain(t *testing.T) {
 	s := newSite(t)
-	dir, a := t.TempDir(), s.put("job", kib)
-	c := s.open(Config{Dir: dir})
-	f, err := c.Get(t.Context(), a.key)
-	require.NoError(t, errors.Join(err, f.Close(), c.Close()))
-	require.NoError(t, errors.Join(os.Truncate(c.index.disk.recordPath(a.key), 0), os.Chmod(f.Path(), 0o644), os.Truncate(f.Path(), 0)))
+	a := s.put("job", kib)
+	for _, zeros := range []int{0, 100} {
+		dir := t.TempDir()
+		c := s.open(Config{Dir: dir})
+		f, err := c.Get(t.Context(), a.key)
+		require.NoError(t, errors.Join(err, f.Close(), c.Close()))
+		require.NoError(t, os.WriteFile(c.index.disk.recordPath(a.key), make([]byte, zeros), 0o644))
+		require.NoError(t, errors.Join(os.Chmod(f.Path(), 0o644), os.Truncate(f.Path(), 0)))
 
-	f, err = s.open(Config{Dir: dir}).Get(t.Context(), a.key)
-	require.NoError(t, err)
-	defer f.Close()
-	s.requireFile(f.Path(), a.data)
+		f, err = s.open(Config{Dir: dir}).Get(t.Context(), a.key)
+		require.NoError(t, err)
+		s.requireFile(f.Path(), a.data)
+		require.NoError(t, f.Close())
+	}
+}
+
+func TestRecordIsSyncedWhereAnEmptyOneCouldNotBeTracedToItsCopy(t *testing.T) {
+	d := &disk{dir: t.TempDir()}
+	require.NoError(t, os.Mkdir(filepath.Join(d.dir, "theirs"), 0o755))
+	for job, want := range map[string]bool{"new": true, "theirs": false, strings.Repeat("%25", 100): false} {
+		key, err := objectstore.ParseKey(job + "/artifact-" + strings.Repeat("0", 64))
+		require.NoError(t, err)
+		require.Equal(t, want, d.canRemoveUnwritten(key), job)
+	}
 }

@@ -140,9 +140,9 @@ func (d *disk) save(rec record) error {
 		return err
 	}
 	path := d.recordPath(rec.Key)
-	write := os.WriteFile // A sync would double a small fetch. See removeUnwritten.
-	if rec.Borrowed {
-		write = atomicwriter.WriteFile
+	write := atomicwriter.WriteFile
+	if !rec.Borrowed && d.canRemoveUnwritten(rec.Key) {
+		write = os.WriteFile // A sync would double the time of a small fetch.
 	}
 	return inFolder(path, func() error { return write(path, data, 0o644) })
 }

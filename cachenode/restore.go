@@ -1,6 +1,7 @@
 package cachenode
 
 import (
+	"bytes"
 	"context"
 	"encoding/json"
 	"errors"
@@ -57,20 +58,28 @@ func (d *disk) records() ([]saved, error) {
 	return all, nil
 }
 
-// removeUnwritten deletes the copies whose record is empty. A power loss can leave
-// such a record, and its name alone shows that the cache wrote the copy.
+// removeUnwritten deletes the copies whose record is empty or all zeros. A power loss
+// can leave such a record, and its name alone shows that the cache wrote the copy.
 func (d *disk) removeUnwritten() error {
 	jobs, err := d.list(markersFolder)
 	for _, job := range jobs {
 		copies, _ := os.ReadDir(filepath.Join(d.dir, job.Name()))
 		for _, file := range copies {
 			key, _ := objectstore.ParseKey(job.Name() + "/" + file.Name())
-			if info, err := os.Lstat(d.recordPath(key)); err == nil && info.Size() == 0 && !exists(d.partial(key)) {
+			if data, err := os.ReadFile(d.recordPath(key)); err == nil && len(bytes.Trim(data, "\x00")) == 0 && !exists(d.partial(key)) {
 				_ = os.Remove(d.path(key)) // If it stays, it counts as another program's file.
 			}
 		}
 	}
 	return err
+}
+
+// canRemoveUnwritten reports whether removeUnwritten would find a key's copy. It must
+// be in a folder that the cache made, and its path must spell the key.
+func (d *disk) canRemoveUnwritten(key objectstore.Key) bool {
+	job := filepath.Dir(d.path(key))
+	name := filepath.Base(job)
+	return name+"/"+key.Name() == key.String() && (exists(d.own(markersFolder, name)) || !exists(job))
 }
 
 // removeStrays deletes the cache's own files that belong to none of the kept records.
