@@ -22,69 +22,82 @@ const manyBlobs = 10_000
 // that have no record, removes uploads that were never committed, and has what is
 // missing repaired. It reports whether nothing was found that a later walk could change.
 func (h *Housekeeper) reconcile(ctx context.Context, bucket string) (clean bool, err error) {
-	if h.ledger.View.Totals().Blobs > manyBlobs {
+	found, err := h.walk(ctx, bucket)
+	if err != nil {
+		return false, err
+	}
+	// No upload is removed unless every meta message that could name it was read.
+	var committed sync.Map
+	if err := work.InParallel(ctx, found.metas, func(key wire.Key) error { return h.checkMeta(ctx, bucket, key, &committed) }); err != nil {
+		return false, err
+	}
+	uploads := slices.DeleteFunc(found.uploads, func(upload string) bool { _, is := committed.Load(upload); return is })
+	err = errors.Join(
+		work.InParallel(ctx, uploads, func(upload string) error { return h.removeIfStalled(ctx, bucket, upload) }),
+		work.InParallel(ctx, found.incomplete, func(key wire.Key) error {
+			_, err := h.repairer.Repair(ctx, key, repair.EveryByte, nil)
+			return err
+		}),
+	)
+	return err == nil && len(found.incomplete)+len(found.metas)+len(uploads) == 0, err
+}
+
+// differences are where a bucket and the ledger disagree.
+type differences struct {
+	incomplete []wire.Key // whose copy lacks chunks
+	metas      []wire.Key // whose meta message is missing, repeated or not explained by a record
+	uploads    []string   // that no record names
+}
+
+// walk lists a bucket's subjects, and sets them beside the ledger.
+func (h *Housekeeper) walk(ctx context.Context, bucket string) (found differences, err error) {
+	if h.ledger.View.Totals().Blobs > manyBlobs && !h.cat.Buckets.IsDown(bucket) {
 		h.walking.Lock()
 		defer h.walking.Unlock()
 	}
 	// Records from before the listing must be in it. Subjects in the listing
 	// are judged by the records after it.
 	if _, err := h.ledger.Sync(ctx); err != nil {
-		return false, err
+		return found, err
 	}
 	records := h.ledger.View.After("", wire.Key{}, math.MaxInt)
 	counts, err := h.cat.Buckets.CountSubjects(ctx, bucket)
 	if err != nil {
-		return false, err
+		return found, err
 	}
 	if _, err := h.ledger.Sync(ctx); err != nil {
-		return false, err
+		return found, err
 	}
 	if h.ledger.View.Unreadable() != nil {
-		return true, nil // What a newer version wrote is not ours to judge.
+		return found, nil // What a newer version wrote is not ours to judge.
 	}
 
 	whole := func(e ledger.Entry, loc wire.Location) bool {
 		return counts[chunk.Subject(bucket, loc.Upload)] >= uint64(loc.Chunks(e.Size))
 	}
-	var incomplete, metas []wire.Key
-	var uploads []string
 	for _, e := range records {
 		for _, loc := range e.Copies() {
 			switch {
 			case loc.Bucket != bucket || e.Lost:
 			case !whole(e, loc):
-				incomplete = append(incomplete, e.Key)
+				found.incomplete = append(found.incomplete, e.Key)
 			case counts[chunk.MetaSubject(bucket, e.Key)] == 0:
-				metas = append(metas, e.Key)
+				found.metas = append(found.metas, e.Key)
 			}
 		}
 	}
 	for subject, n := range counts {
 		switch upload, key := chunk.ParseSubject(bucket, subject); {
 		case upload != "" && h.ledger.View.Owner(upload).Record == nil:
-			uploads = append(uploads, upload)
+			found.uploads = append(found.uploads, upload)
 		case !key.IsZero():
 			e := h.ledger.View.Peek(key)
 			if n > 1 || e.Record == nil || !slices.ContainsFunc(e.Copies(), func(loc wire.Location) bool { return whole(e, loc) }) {
-				metas = append(metas, key)
+				found.metas = append(found.metas, key)
 			}
 		}
 	}
-
-	// No upload is removed unless every meta message that could name it was read.
-	var committed sync.Map
-	if err := work.InParallel(ctx, metas, func(key wire.Key) error { return h.checkMeta(ctx, bucket, key, &committed) }); err != nil {
-		return false, err
-	}
-	uploads = slices.DeleteFunc(uploads, func(upload string) bool { _, is := committed.Load(upload); return is })
-	err = errors.Join(
-		work.InParallel(ctx, uploads, func(upload string) error { return h.removeIfStalled(ctx, bucket, upload) }),
-		work.InParallel(ctx, incomplete, func(key wire.Key) error {
-			_, err := h.repairer.Repair(ctx, key, repair.EveryByte, nil)
-			return err
-		}),
-	)
-	return err == nil && len(incomplete)+len(metas)+len(uploads) == 0, err
+	return found, nil
 }
 
 func storedIn(r *ledger.Record, bucket string) bool {
