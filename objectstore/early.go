@@ -15,7 +15,8 @@ const followFor = 250 * time.Millisecond
 
 // WithEarlyRef lets a receiver read a [Message] while it is being put. Once the first
 // of several chunks is stored, the put calls send, on its own goroutine, with a
-// reference that has no Hold. It does so at most once, and only if it knows the size.
+// reference that has no Hold. It does so at most once, only if it knows the size, and
+// not if a stream stores the subject of [ForPublish].
 //
 // If the put then fails, or moves to another bucket and so returns another key,
 // reading that reference fails with ErrNotFound.

@@ -151,7 +151,12 @@ func (p *put) begin(ctx context.Context, mayJoin bool) (similar bool, err error)
 	switch {
 	case p.layout.Turns && (p.src.size < 0 || p.src.size > int64(p.chunkSize)):
 		req.Ticket = &wire.Ticket{Kind: p.kind, Space: p.space(), Copied: p.commit.WantsHACopy(), Joins: mayJoin}
-		begun, err = p.turn.await(ctx, req)
+		if p.early != nil {
+			req.Ticket.Early = p.spec.Published
+		}
+		if begun, err = p.turn.await(ctx, req); begun.Captured {
+			p.early = nil
+		}
 	case mayJoin:
 		begun, err = call[wire.Begun](ctx, p.servers, wire.OpBegin, req)
 	}

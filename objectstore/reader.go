@@ -96,7 +96,7 @@ func (c *Client) Open(ctx context.Context, blob Locator, opts ...ReadOption) (*R
 		r.end = o.offset + min(o.length, r.size-o.offset)
 	}
 	if r.unhold = func() {}; !o.held {
-		r.unhold = holdWhileReading(ctx, c, r.key)
+		r.unhold = holdWhileReading(ctx, c, r.key, r.uploading)
 	}
 	return r, nil
 }

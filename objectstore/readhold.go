@@ -23,12 +23,16 @@ const (
 func AlreadyHeld() ReadOption { return readOption(func(o *readOptions) { o.held = true }) }
 
 // holdWhileReading holds a blob from a moment after the call until ctx ends or
-// stop is called. stop may be called again.
-func holdWhileReading(ctx context.Context, c *Client, key Key) (stop func()) {
+// stop is called. stop may be called again. A blob that is still on its way to the
+// bucket named by uploading is held once it has been committed.
+func holdWhileReading(ctx context.Context, c *Client, key Key, uploading string) (stop func()) {
 	ctx, cancel := context.WithCancel(ctx)
 	done := make(chan struct{})
 	timer := time.AfterFunc(readHoldAfter, func() {
 		defer close(done)
+		if uploading != "" {
+			_, _ = poll[wire.Located](ctx, c.servers, wire.OpLocate, wire.Locate{Key: key, Uploading: uploading}) // The read reports a failure.
+		}
 		name := "read-" + wire.NewID()
 		hold := func(ctx context.Context) bool {
 			_, err := c.Hold(ctx, key, name, WithTTL(readHoldTTL))

@@ -48,7 +48,8 @@ func (f *fetcher) open(ctx context.Context, o *offloaded, limit int64) (io.ReadC
 
 // get returns o's whole body.
 func (f *fetcher) get(ctx context.Context, o *offloaded, limit int64) ([]byte, error) {
-	if o.remote == nil && !o.isWrapped() {
+	// Get waits for the commit before it believes a large size.
+	if o.remote == nil && !o.isWrapped() && (!o.ref.Uploading || o.size <= trustedSize) {
 		return f.blobs.Get(ctx, o.ref)
 	}
 	body, err := f.open(ctx, o, limit)

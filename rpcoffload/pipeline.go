@@ -3,6 +3,7 @@ package rpcoffload
 import (
 	"context"
 	"errors"
+	"slices"
 	"sync"
 
 	"github.com/nats-io/nats.go"
@@ -35,7 +36,7 @@ func (q *requester) exchangeEarly(ctx context.Context, s *settings, o outgoing) 
 	}
 	awaiting.Wait()
 	switch {
-	case raw != nil && !failure.Is(raw.Header, raw.Data) && early.ref.Key != p.ref.Key:
+	case raw != nil && early.ref.Key != p.ref.Key && reachedHandler(raw):
 		// The first upload's commit seemed to fail, and had not.
 		q.packer.abandon(p)
 		return early, raw, nil
@@ -50,12 +51,23 @@ func (q *requester) exchangeEarly(ctx context.Context, s *settings, o outgoing) 
 	return p, raw, err
 }
 
+// reachedHandler reports whether a reply is neither a stream's acknowledgement nor
+// a report that the request's body could not be read.
+func reachedHandler(reply *nats.Msg) bool {
+	if !failure.Is(reply.Header, reply.Data) {
+		return !isPubAck(reply.Data)
+	}
+	cause := failure.Parse(reply.Header)
+	unread := []error{objectstore.ErrNotFound, objectstore.ErrExpired, objectstore.ErrLost, objectstore.ErrCorrupt, objectstore.ErrUnavailable}
+	return !slices.ContainsFunc(unread, func(kind error) bool { return errors.Is(cause, kind) })
+}
+
 // awaitUpload returns once the body of a pipelined request is committed. Until then it
 // can be neither acknowledged nor forwarded.
-func (f *fetcher) awaitUpload(ctx context.Context, o *offloaded) error {
+func awaitUpload(ctx context.Context, blobs *objectstore.Client, o *offloaded) error {
 	if o == nil || !o.ref.Uploading {
 		return nil
 	}
-	_, err := f.blobs.Get(ctx, o.ref, objectstore.WithRange(0, 0))
+	_, err := blobs.Get(ctx, o.ref, objectstore.WithRange(0, 0))
 	return err
 }

@@ -58,11 +58,12 @@ func TestPipelinedUploadThatEndsEarlyReachesNoHandler(t *testing.T) {
 	to.serve("streamed", never, rpcoffload.Streaming())
 	for _, subject := range []string{"loaded", "streamed"} {
 		msg := nats.NewMsg(subject)
-		require.ErrorIs(t, second(from.RequestFrom(w.ctx, msg, haltingBody(func() error { return errBroken }))), errBroken)
+		// The flush keeps chunks that are on their way from arriving after the abort.
+		require.ErrorIs(t, second(from.RequestFrom(w.ctx, msg, haltingBody(func() error { from.flush(); return errBroken }))), errBroken)
 		require.ErrorIs(t, next(t, to.failures), objectstore.ErrNotFound)
 
 		ctx, giveUp := context.WithCancel(w.ctx)
-		require.ErrorIs(t, second(from.RequestFrom(ctx, msg, haltingBody(func() error { giveUp(); return nil }))), context.Canceled)
+		require.ErrorIs(t, second(from.RequestFrom(ctx, msg, haltingBody(func() error { from.flush(); giveUp(); return nil }))), context.Canceled)
 		require.ErrorIs(t, next(t, to.failures), objectstore.ErrNotFound)
 	}
 	w.WaitEmpty()
@@ -92,5 +93,49 @@ func TestPipelinedUploadThatMovesToAnotherBucketIsHandledOnce(t *testing.T) {
 	mu.Lock()
 	defer mu.Unlock()
 	require.Equal(t, []string{digest(body(4 * manyWindows))}, handled)
+	w.WaitEmpty()
+}
+
+func TestPipelinedRequestReachesAStreamOnlyWithItsWholeBody(t *testing.T) {
+	w := start(t)
+	from := w.peer(rpcoffload.Pipelined())
+	s := w.stream(from.js(), jetstream.StreamConfig{Name: "s"})
+	require.ErrorIs(t, second(from.RequestFrom(w.ctx, nats.NewMsg("s.x"), haltingBody(func() error { from.flush(); return errBroken }))), errBroken)
+	must(from.Request("s.x", body(manyWindows), patience))
+	require.EqualValues(t, 1, must(s.Info(w.ctx)).State.Msgs)
+	same(t, body(manyWindows), must(s.GetMsg(w.ctx, 1)).Data)
+}
+
+func TestPipelinedStubCanBePassedOnByARelay(t *testing.T) {
+	w := start(t)
+	from, relay, to := w.peer(rpcoffload.Pipelined()), w.peer(), w.peer()
+	to.serve("y", func(m *rpcoffload.Msg) { _ = m.Respond([]byte(digest(m.Data))) })
+	wire, passedOn := w.tap("x"), make(chan error, 1)
+	reply := must(from.RequestFrom(w.ctx, nats.NewMsg("x"), haltingBody(func() error {
+		stub, sent := must(wire.NextMsg(patience)), relay.nc.Stats().OutMsgs
+		go func() {
+			passedOn <- relay.PublishMsg(&nats.Msg{Subject: "y", Reply: stub.Reply, Header: stub.Header, Data: stub.Data})
+		}()
+		w.until("the relay has asked for the body", func() bool { return relay.nc.Stats().OutMsgs > sent })
+		return nil
+	})))
+	require.NoError(t, next(t, passedOn))
+	require.Equal(t, digest(body(4*manyWindows)), string(reply.Data))
+}
+
+func TestReaderOfAnEarlyReferenceHoldsTheBlobOnceItIsCommitted(t *testing.T) {
+	w := start(t)
+	reading := w.Connect()
+	var early objectstore.Ref
+	var r *objectstore.Reader
+	info := must(w.Blobs.Put(w.ctx, "", haltingBody(func() error {
+		r = must(must(objectstore.New(reading)).Open(w.ctx, early))
+		w.until("the reader has tried to hold the blob", func() bool { return reading.Stats().OutMsgs > 0 })
+		return nil
+	}), objectstore.WithKind(objectstore.Message), objectstore.WithEarlyRef(func(ref objectstore.Ref) { early = ref })))
+	w.until("the reader holds the blob", func() bool { return len(must(w.Blobs.Stat(w.ctx, info.Key)).Holds) == 2 })
+	require.NoError(t, w.Blobs.Release(w.ctx, info.Key, objectstore.DeliveryHold))
+	same(t, body(4*manyWindows), must(io.ReadAll(r)))
+	require.NoError(t, r.Close())
 	w.WaitEmpty()
 }

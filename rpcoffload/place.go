@@ -111,6 +111,9 @@ func (k *packer) holdAgain(ctx context.Context, s *settings, o outgoing) (p pack
 		p.receivers = s.receivers
 		return p, err
 	}
+	if err := awaitUpload(ctx, k.blobs, from); err != nil {
+		return p, err
+	}
 	holding := p.nameHold(s, "forward-"+newID(), o.subject)
 	info, err := k.blobs.Hold(ctx, from.ref.Key, p.hold, holding...)
 	p.setBlob(k.blobs.Ref(info))

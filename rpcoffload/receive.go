@@ -136,7 +136,7 @@ func (r *receiver) admit(ctx context.Context, m *Msg) (err error) {
 		if err := m.readable(r.maxSize); err != nil {
 			return err
 		}
-		return r.client.fetcher.awaitUpload(ctx, m.offloaded)
+		return awaitUpload(ctx, r.client.fetcher.blobs, m.offloaded)
 	}
 	return m.Load(ctx)
 }

@@ -27,7 +27,7 @@ func (s *Server) listen() error {
 	restorer := snapshot.Restorer{Catalog: s.cat, Committer: s.committer}
 	for _, subscribe := range []func() error{
 		route(s, wire.OpLayout, s.committer.Layout),
-		route(s, wire.OpBegin, disk.begin),
+		route(s, wire.OpBegin, holds.begin),
 		route(s, wire.OpCommit, disk.commit(holds.commit)),
 		route(s, wire.OpCopy, lookups.launchRepair(repair.MissingCopies)),
 		route(s, wire.OpAbort, s.committer.Abort),

@@ -41,6 +41,16 @@ func (c holdCalls) commit(ctx context.Context, req wire.Commit) (wire.Placed, er
 	return c.committer.Commit(ctx, req)
 }
 
+// begin also warns a writer against sending its reference early to a stream, which
+// would keep that reference even if the upload failed.
+func (c holdCalls) begin(ctx context.Context, req wire.Begin) (wire.Begun, error) {
+	begun, err := diskGuard(c).begin(ctx, req)
+	if err == nil && !begun.Pending && req.Ticket != nil {
+		begun.Captured = c.streams.Captures(ctx, req.Ticket.Early)
+	}
+	return begun, err
+}
+
 func (c holdCalls) hold(ctx context.Context, req wire.SetHold) (wire.Placed, error) {
 	if err := c.check(ctx, req.Hold); err != nil {
 		return wire.Placed{}, err

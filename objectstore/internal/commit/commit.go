@@ -160,7 +160,7 @@ func (c *Committer) create(ctx context.Context, req wire.Commit) (*ledger.Record
 			return nil, err
 		}
 	case loc.Chunks(req.Size) > 1:
-		// Nobody else knows a message's key yet, so this check can run beside
+		// No other put can come to rely on a message, so this check can run beside
 		// the writes. For a single chunk, the meta message's condition is enough.
 		var counting errgroup.Group
 		counting.Go(func() error { return c.cat.Buckets.RequireWhole(ctx, loc, req.Size) })

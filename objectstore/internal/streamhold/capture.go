@@ -36,11 +36,23 @@ func (w *Watcher) Prepare(ctx context.Context, kind wire.Kind, spec *wire.HoldSp
 	}
 	ctx, cancel := context.WithTimeout(ctx, prepareWait)
 	defer cancel()
-	if streams, _ := w.subjects.streams(ctx, spec.Published, w.cat.Ledger.Now().Add(-prepareAge)); len(streams) == 0 {
+	if !w.Captures(ctx, spec.Published) {
 		return false
 	}
 	spec.Subject, spec.Receivers = spec.Published, 0
 	return true
+}
+
+// Captures reports whether a stream is known to store a subject. The answer may be a
+// moment old, so nothing may be deleted on the strength of it.
+func (w *Watcher) Captures(ctx context.Context, subject string) bool {
+	if !isSubject(subject) {
+		return false
+	}
+	ctx, cancel := context.WithTimeout(ctx, endWait)
+	defer cancel()
+	streams, _ := w.subjects.streams(ctx, subject, w.cat.Ledger.Now().Add(-prepareAge))
+	return len(streams) > 0
 }
 
 func isSubject(text string) bool {

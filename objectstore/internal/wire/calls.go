@@ -125,6 +125,7 @@ type Begun struct {
 	Wait       `msgpack:",inline"`
 	Layout     Layout `msgpack:"layout"`
 	HasSimilar bool   `msgpack:"familiar,omitempty"` // the job has an artifact of this size and head
+	Captured   bool   `msgpack:"captured,omitempty"` // a stream stores the ticket's Early subject
 }
 
 // Commit turns an upload into a blob. With no Location it asks to join an

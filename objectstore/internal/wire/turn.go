@@ -30,6 +30,8 @@ type Ticket struct {
 	// until the request is answered.
 	Subject string        `msgpack:"subject,omitempty"`
 	Timeout time.Duration `msgpack:"timeout,omitempty"` // what the writer had left when it first asked
+	// Early is the subject to which the writer would send its reference before the commit.
+	Early string `msgpack:"early,omitempty"`
 }
 
 // Check accepts a well-formed ticket.
