@@ -8,6 +8,7 @@ import (
 	"testing"
 	"time"
 
+	"github.com/nats-io/nats.go"
 	"github.com/nats-io/nats.go/jetstream"
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
@@ -15,6 +16,7 @@ import (
 	"github.com/blobbus/blobbus/e2e/internal/stocknats"
 	"github.com/blobbus/blobbus/objectstore"
 	"github.com/blobbus/blobbus/objectstore/server"
+	"github.com/blobbus/blobbus/rpcoffload"
 )
 
 // requireMainPaths puts, gets, requests and publishes to a stream, and sees all
@@ -68,6 +70,30 @@ func TestSlowMainPathsOnOlderNATS(t *testing.T) {
 			serve(t, nc, server.Config{Retention: time.Millisecond})
 			requireMainPaths(t, client(t, nc))
 		})
+	}
+}
+
+func TestSlowDirectRequestsOnABareNATSOfVersion2_9(t *testing.T) {
+	t.Parallel()
+	url, data := stocknats.Start(t, stocknats.V2_9, "").URL, random(1, 8<<20)
+	for name, opts := range map[string][]rpcoffload.Option{
+		"plain":  {rpcoffload.Direct()},
+		"sealed": {rpcoffload.Direct(), rpcoffload.Sealed(), rpcoffload.WithCompression(true)},
+	} {
+		serving := dialURL(t, url)
+		responder, err := rpcoffload.New(serving, opts...)
+		require.NoError(t, err)
+		_, err = responder.Subscribe(name, func(m *rpcoffload.Msg) { assert.NoError(t, m.Respond(m.Data)) })
+		require.NoError(t, err)
+		require.NoError(t, serving.Flush())
+
+		requester, err := rpcoffload.New(dialURL(t, url), opts...)
+		require.NoError(t, err)
+		reply, err := requester.Request(name, data, patience)
+		require.NoError(t, err, name)
+		require.True(t, bytes.Equal(data, reply.Data), name)
+		_, err = requester.Request("nobody", data, patience)
+		require.ErrorIs(t, err, nats.ErrNoResponders, name)
 	}
 }
 
