@@ -26,8 +26,8 @@ var damages = []damage{
 	{"cut short on one replica", editLedger(1, truncate)},
 	{"robbed of its manifests", purgeLedger("manifest.>")},
 	{"given a flipped byte on one replica", editLedger(1, flipRecord)},
-	{"cut short on every replica", editLedger(nodeCount, truncate)},
-	{"given a flipped byte on every replica", editLedger(nodeCount, flipRecord)},
+	{"cut short on every replica", editEveryReplica(truncate)},
+	{"given a flipped byte on every replica", editEveryReplica(flipRecord)},
 }
 
 // damageLedger deals the nth damage, on a cluster that is otherwise healthy.
@@ -95,6 +95,22 @@ func editLedger(replicas int, edit func(block []byte, dice *rand.Rand) []byte) f
 			err = errors.Join(err, readErr, os.WriteFile(path, edit(block, dice), 0o600), s.nodes[i].start())
 		}
 		return err
+	}
+}
+
+// editEveryReplica can leave every replica behind its own Raft snapshot. Each then
+// waits to catch up from a leader, and none can become one. It does what the manual
+// tells an operator to do in that case.
+func editEveryReplica(edit func(block []byte, dice *rand.Rand) []byte) func(*site, context.Context, *rand.Rand) error {
+	return func(s *site, ctx context.Context, dice *rand.Rand) error {
+		if err := editLedger(nodeCount, edit)(s, ctx, dice); err != nil {
+			return err
+		}
+		if await(ctx, recoveryLimit/2, func() error { return s.clusterHealth(ctx) }) == nil {
+			return nil
+		}
+		s.logf("the ledger has found no leader, and is deleted")
+		return s.deleteLedger(ctx, dice)
 	}
 }
 

@@ -218,7 +218,7 @@ func (a *API) Info(ctx context.Context, stream string) (*jetstream.StreamInfo, e
 // gives such an answer from its own state, which may be out of date.
 func requireLeader(stream string, cluster *jetstream.ClusterInfo) error {
 	if cluster != nil && cluster.Leader == "" && cluster.Name != "" {
-		return bus.Errorf(wire.ErrUnavailable, "stream %s has no leader: check that its NATS nodes are up", stream)
+		return bus.Errorf(wire.ErrUnavailable, "stream %s has no leader: check that its NATS nodes are up, and read their logs if they are", stream)
 	}
 	return nil
 }
