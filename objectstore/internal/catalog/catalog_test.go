@@ -52,3 +52,13 @@ func TestOnlyAMetaMessageWithChunksIsRecovered(t *testing.T) {
 	require.Equal(t, committed.Location, r.Local)
 	require.True(t, s.Ledger.Health.Damage().Rebuilding())
 }
+
+func TestMessageRecoveredWithoutAnHACopyGetsOne(t *testing.T) {
+	t.Parallel()
+	s, ctx := storetest.Start(t), t.Context()
+	c := s.Upload(wire.Message, storetest.Bytes(1, 100))
+	require.NoError(t, s.Buckets.WriteMeta(ctx, catalog.BlobOf(&ledger.Record{Key: c.Key(), Size: c.Size, Digest: c.Digest}), *c.Location))
+	r, err := s.Get(ctx, c.Key())
+	require.NoError(t, err)
+	require.True(t, r.AwaitsCopy(true))
+}

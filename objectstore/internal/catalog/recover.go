@@ -103,16 +103,17 @@ func (c *Catalog) withChunks(ctx context.Context, objects []chunk.Object) (prese
 }
 
 // recordOf makes a record from objects of one key. It is not verified, so the
-// housekeeper reads every byte, and repairs what is bad or missing.
+// housekeeper reads every byte, and repairs what is bad or missing. A message counts
+// as durable, since finding no HA copy does not prove that none was promised.
 func (c *Catalog) recordOf(objects []chunk.Object) *ledger.Record {
 	first := objects[0]
 	r := &ledger.Record{
 		Key: first.Key, Size: first.Size, Digest: first.Digest, Label: first.Label, Created: ledger.Time(first.Written.UnixNano()),
-		FirstUpload: first.Upload, Durable: first.Key.Kind() == wire.Artifact,
+		FirstUpload: first.Upload, Durable: first.Key.Kind() != wire.Log,
 	}
 	for _, o := range objects {
 		if wire.TierOf(o.Bucket) == wire.HATier {
-			r.HA, r.Durable = &o.Location, true
+			r.HA = &o.Location
 		} else if r.Local == nil || o.Upload == first.Upload {
 			r.Local = &o.Location
 		}

@@ -142,10 +142,19 @@ func WithdrawCopy(upload string) Change {
 	})
 }
 
-// RetireCopy gives up a copy that the record has never had, and does not need.
+// MakeDurable has a blob get an HA copy, if it has none.
+func MakeDurable(r *Record) *Record {
+	if r.Durable {
+		return r
+	}
+	return r.With(func(r *Record) { r.Durable = true })
+}
+
+// RetireCopy gives up a copy that the record has never had, provided that the
+// record has a copy of its own in that tier.
 func RetireCopy(seen *Record, loc wire.Location) Change {
 	return IfLive(func(r *Record) *Record {
-		if !SameCopies(r, seen) || r.Lost || r.Names(loc.Upload) {
+		if !SameCopies(r, seen) || r.Lost || r.Names(loc.Upload) || r.HA == nil && wire.TierOf(loc.Bucket) == wire.HATier {
 			return r
 		}
 		return r.With(func(r *Record) { r.Retired = append(slices.Clip(r.Retired), loc) })

@@ -11,7 +11,7 @@ import (
 
 // Recover makes a key's record name every object that the key has. If the ledger
 // has an out-of-date record, an object that it does not name becomes its copy when
-// it has no good one, and is retired once it is seen to have one.
+// it has no good one, and is retired once it is seen to have one in that tier.
 func (p *Repairer) Recover(ctx context.Context, key wire.Key) error {
 	_, unnamed, err := p.cat.Recover(ctx, key)
 	for _, object := range unnamed {
@@ -21,6 +21,12 @@ func (p *Repairer) Recover(ctx context.Context, key wire.Key) error {
 }
 
 func (p *Repairer) adopt(ctx context.Context, object chunk.Object) error {
+	// An object in the HA tier shows that the blob is durable, whatever its record says.
+	if wire.TierOf(object.Bucket) == wire.HATier {
+		if _, err := p.cat.Update(ctx, object.Key, ledger.IfLive(ledger.MakeDurable)); err != nil {
+			return err
+		}
+	}
 	if _, err := p.Repair(ctx, object.Key, EveryByte, nil); err != nil {
 		return err
 	}

@@ -3,6 +3,7 @@ package repair_test
 import (
 	"testing"
 
+	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
 	"github.com/blobbus/blobbus/objectstore/internal/ledger"
@@ -44,4 +45,35 @@ func TestBlobIsCopiedRepairedAndAtLastLost(t *testing.T) {
 	damage(repaired.Local)
 	damage(repaired.HA)
 	require.Equal(t, repaired.Holds, expect(repair.EveryByte, repair.Lost).Holds)
+}
+
+// A record lacks its HA copy if it is out of date, or was rebuilt while the HA tier was silent.
+func TestMessageWhoseRecordLacksItsHACopyStaysDurable(t *testing.T) {
+	t.Parallel()
+	s, ctx := storetest.Start(t), t.Context()
+	p := repair.New(s.Catalog, quota.New(s.Catalog, quota.Limits{}))
+	defer p.Close()
+	commit := s.Upload(wire.Message, storetest.Bytes(1, 100))
+	commit.Durable = true
+	key := s.Record(commit).Key
+	_, err := p.Repair(ctx, key, repair.MissingCopies, nil)
+	require.NoError(t, err)
+	var forgotten wire.Location
+	r, err := s.Update(ctx, key, ledger.IfLive(func(r *ledger.Record) *ledger.Record {
+		forgotten = *r.HA
+		return r.With(func(r *ledger.Record) { r.HA, r.Durable = nil, false })
+	}))
+	require.NoError(t, err)
+	same, err := ledger.RetireCopy(r, forgotten)(r)
+	require.NoError(t, err)
+	assert.Empty(t, same.Retired, "the only HA copy is not given up")
+
+	require.NoError(t, p.Recover(ctx, key))
+	r, err = s.Get(ctx, key)
+	require.NoError(t, err)
+	require.NoError(t, p.PurgeRetired(ctx, r))
+	require.NoError(t, s.Buckets.Remove(ctx, key, *r.Local))
+	found, err := p.Repair(ctx, key, repair.EveryByte, nil)
+	require.NoError(t, err)
+	require.Equal(t, repair.Repaired, found, "the blob survives the loss of its local copy")
 }
