@@ -17,15 +17,21 @@ func TestSmallPutIsOneMessageFromTheClient(t *testing.T) {
 	t.Parallel()
 	in := startQuiet(t, server.Config{DisableHA: true})
 	put(t, in, []byte("this one learns the layout"))
+	var stored []objectstore.Info
 	for _, kind := range []objectstore.Kind{objectstore.Artifact, objectstore.Message} {
 		for _, size := range []int{0, 4 << 10, smallChunk - 1} {
 			data, before := random(1, size), in.Conn.Stats().OutMsgs
 			info, err := in.Blobs.Put(t.Context(), "job", stream(data), objectstore.WithKind(kind))
 			require.NoError(t, err)
 			require.EqualValues(t, 1, in.Conn.Stats().OutMsgs-before, "%s of %d bytes", kind, size)
-			requireBlob(t, in.Blobs, info.Key, data)
-			requireStockReads(t, in, info, data)
+			stored = append(stored, info)
 		}
+	}
+	// The reads come last, because they go on sending messages in the background.
+	for _, info := range stored {
+		data := random(1, int(info.Size))
+		requireBlob(t, in.Blobs, info.Key, data)
+		requireStockReads(t, in, info, data)
 	}
 }
 
