@@ -9,11 +9,12 @@ import (
 	"time"
 
 	"github.com/blobbus/blobbus/objectstore/internal/chunk"
+	"github.com/blobbus/blobbus/objectstore/internal/jsapi"
 	"github.com/blobbus/blobbus/objectstore/internal/ledger"
 	"github.com/blobbus/blobbus/objectstore/internal/wire"
 )
 
-// searchLimit is how long a call that finds no record waits for the buckets to
+// searchLimit is how long a call that finds no record waits for the local buckets to
 // say whether they have the blob all the same.
 const searchLimit = 350 * time.Millisecond
 
@@ -26,7 +27,10 @@ const searchLimit = 350 * time.Millisecond
 // message, and a deletion purges the chunks before it erases the record. So a meta
 // message, then no record, and then chunks cannot be a put or a deletion.
 func (c *Catalog) Recover(ctx context.Context, key wire.Key) (*ledger.Record, []chunk.Object, error) {
-	objects, silent := c.findObjects(ctx, key)
+	objects, silent, err := c.findObjects(ctx, ctx, key)
+	if err != nil {
+		return nil, nil, err
+	}
 	r, err := c.Ledger.Get(ctx, key)
 	if err != nil {
 		return nil, nil, err
@@ -55,9 +59,10 @@ func unnamed(objects []chunk.Object, r *ledger.Record) []chunk.Object {
 	return slices.DeleteFunc(objects, func(o chunk.Object) bool { return r.Names(o.Upload) })
 }
 
-// findObjects reads a key's meta message in every bucket, and reports whether
-// some bucket did not answer.
-func (c *Catalog) findObjects(ctx context.Context, key wire.Key) (objects []chunk.Object, silent bool) {
+// findObjects reads a key's meta message in every bucket. It waits for the local
+// buckets until local ends, and reports whether one did not answer. It fails if the
+// HA bucket is unavailable, since that is where a durable blob is sure to be.
+func (c *Catalog) findObjects(ctx, local context.Context, key wire.Key) (objects []chunk.Object, silent bool, failure error) {
 	var mu sync.Mutex
 	var asking sync.WaitGroup
 	for _, bucket := range c.Buckets.Names {
@@ -66,20 +71,25 @@ func (c *Catalog) findObjects(ctx context.Context, key wire.Key) (objects []chun
 		}
 		asking.Go(func() {
 			var found chunk.Object
-			err := error(wire.ErrBucketDown)
-			if !c.Buckets.IsDown(bucket) {
+			err, isHA := error(wire.ErrBucketDown), wire.TierOf(bucket) == wire.HATier
+			if isHA {
 				found, _, err = c.Buckets.ReadMeta(ctx, bucket, key)
+			} else if !c.Buckets.IsDown(bucket) {
+				found, _, err = c.Buckets.ReadMeta(local, bucket, key)
 			}
 			mu.Lock()
 			defer mu.Unlock()
 			silent = silent || err != nil
+			if isHA && err != nil && !errors.Is(err, jsapi.ErrNoStream) {
+				failure = err
+			}
 			if found.Key == key {
 				objects = append(objects, found)
 			}
 		})
 	}
 	asking.Wait()
-	return objects, silent
+	return objects, silent, failure
 }
 
 // withChunks returns the objects that still have chunks, with their sequences.
@@ -129,13 +139,13 @@ func (c *Catalog) recordOf(objects []chunk.Object) *ledger.Record {
 }
 
 // recoverQuickly is Recover for a call that has found no record. It gives up on
-// buckets that are slow to answer, since housekeeping examines them all.
+// local buckets that are slow to answer, since housekeeping examines them all.
 func (c *Catalog) recoverQuickly(ctx context.Context, key wire.Key) (*ledger.Record, error) {
 	search, cancel := context.WithTimeout(ctx, searchLimit)
-	objects, silent := c.findObjects(search, key)
+	objects, silent, err := c.findObjects(ctx, search, key)
 	cancel()
-	if len(objects) == 0 && (!silent || !c.Ledger.Health.Damage().Rebuilding()) {
-		return nil, nil
+	if err != nil || len(objects) == 0 && (!silent || !c.Ledger.Health.Damage().Rebuilding()) {
+		return nil, err
 	}
 	r, _, err := c.Recover(ctx, key)
 	return r, err

@@ -178,7 +178,21 @@ func (p *Repairer) markIntact(ctx context.Context, r *ledger.Record, read bool) 
 	return r, err
 }
 
+// markLost records that no attached copy is good. A staged copy may then be the
+// last one, so it is attached if it is whole, and given up only if it is seen to be bad.
 func (p *Repairer) markLost(ctx context.Context, seen *ledger.Record) (Finding, error) {
+	if seen.Lost && seen.Staged != nil {
+		err := p.verify(ctx, seen, *seen.Staged, nil)
+		if err == nil {
+			_, err = p.attach(ctx, seen, *seen.Staged, true)
+		}
+		switch {
+		case err == nil || errors.Is(err, ledger.ErrRaced):
+			return p.Repair(ctx, seen.Key, EveryByte, nil)
+		case !chunk.Bad(err) && !errors.Is(err, wire.ErrExpired):
+			return Intact, err
+		}
+	}
 	r, err := p.cat.Update(ctx, seen.Key, ledger.MarkLost(seen))
 	if !r.Live() || !r.Lost || !r.MustLast() { // A restart of NATS may take a body that is only in transit.
 		return Intact, err

@@ -77,3 +77,26 @@ func TestMessageWhoseRecordLacksItsHACopyStaysDurable(t *testing.T) {
 	require.NoError(t, err)
 	require.Equal(t, repair.Repaired, found, "the blob survives the loss of its local copy")
 }
+
+func TestLostBlobKeepsAStagedCopyThatIsWhole(t *testing.T) {
+	t.Parallel()
+	s, ctx := storetest.Start(t), t.Context()
+	p := repair.New(s.Catalog, quota.New(s.Catalog, quota.Limits{}))
+	defer p.Close()
+	for seed, want := range map[byte]repair.Finding{1: repair.Intact, 2: repair.Lost} {
+		r := s.Record(s.Upload(wire.Artifact, storetest.Bytes(seed, 100)))
+		require.NoError(t, s.Buckets.Remove(ctx, r.Key, *r.Local))
+		staged := s.Upload(wire.Artifact, storetest.Bytes(1, 100)).Location
+		for _, change := range []ledger.Change{ledger.MarkLost(r), ledger.StageCopy(r, *staged)} {
+			_, err := s.Update(ctx, r.Key, change)
+			require.NoError(t, err)
+		}
+		found, err := p.Repair(ctx, r.Key, repair.EveryByte, nil)
+		require.NoError(t, err)
+		require.Equal(t, want, found)
+		r, err = s.Get(ctx, r.Key)
+		require.NoError(t, err)
+		require.Nil(t, r.Staged)
+		require.Equal(t, want == repair.Intact, r.Local.Upload == staged.Upload)
+	}
+}
