@@ -120,7 +120,7 @@ func (c checker) checkLeaks(ctx context.Context) error {
 		if err == nil {
 			err = c.blobs.FinishJob(ctx, checkpointJob)
 		}
-		if err == nil && c.damage {
+		if err == nil && (c.damage || len(c.v.misreported) > 0) {
 			err = c.blobs.ReleaseRecovered(ctx)
 		}
 		if err == nil {
