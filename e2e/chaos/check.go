@@ -90,6 +90,8 @@ func (v *verdict) checkHold(ctx context.Context, blobs *objectstore.Client, h *h
 		got, err = blobs.Get(ctx, h.Key)
 	}
 	switch {
+	case errors.Is(err, objectstore.ErrNotFound) && !h.Durable && v.journal.holdsMayBeLost:
+		v.reportedLost++ // A wiped node may have had its only copy, and the damage its record.
 	case errors.Is(err, objectstore.ErrNotFound):
 		found(&v.deleted, "%v", err)
 	case errors.Is(err, objectstore.ErrLost) && !h.Durable:
