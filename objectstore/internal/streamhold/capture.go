@@ -119,7 +119,10 @@ func (w *Watcher) currentHold(ctx context.Context, key wire.Key, name string) (h
 
 // durable has housekeeping make the HA copy of a body that turns out to be in a stream.
 func durable(r *ledger.Record) *ledger.Record {
-	return r.With(func(r *ledger.Record) { r.Durable = r.Durable || r.Key.Kind() == wire.Message })
+	if r.Key.Kind() != wire.Message {
+		return r
+	}
+	return ledger.MakeDurable(r)
 }
 
 // dropUncaptured drops the expired holds of core publishes on subjects that no
